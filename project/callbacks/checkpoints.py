@@ -1,0 +1,114 @@
+import math
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+from pytorch_lightning.callbacks import Checkpoint, WeightAveraging
+
+from project.callbacks.monitor import Mode, direction, metric_value, validated_in_training
+from project.core import ranks, signals
+from project.core.checkpoint import write_checkpoint
+from project.core.errors import require, require_range
+from project.core.trainer import Trainer
+
+
+class Checkpoints(Checkpoint):
+    """Keeps `last.ckpt`, `best.ckpt` and periodic checkpoints. Each of them continues the run exactly.
+
+    Args:
+        every_n_epochs: Save after this many epochs. Not used when `every_n_steps` is set.
+        every_n_steps: Save after this many optimizer steps.
+        keep: How many of the periodic checkpoints are kept, the newest first. `null` or -1 keeps all.
+        monitor: The metric that picks the best. Unset, it is the task's own. Ties go to the lower val/loss.
+        mode: Whether less or more is better. `auto` minimises losses and maximises the rest.
+    """
+
+    def __init__(
+        self,
+        every_n_epochs: int | None = 1,
+        every_n_steps: int | None = None,
+        keep: int | None = 2,
+        monitor: str | None = None,
+        mode: Mode = "auto",
+    ) -> None:
+        require_range("checkpoint.every_n_epochs", every_n_epochs, 0)
+        require_range("checkpoint.every_n_steps", every_n_steps, 0)
+        require_range("checkpoint.keep", keep, -1)
+        self.every_n_epochs, self.every_n_steps = every_n_epochs, every_n_steps
+        self.keep = None if keep == -1 else keep
+        self.monitor, self.mode = monitor or "", mode
+        self.best: dict[str, Any] = {}  # the best validation's monitor, value, rank, step and epoch
+        self._improved = False
+        self._saved_at: tuple[int, bool] | None = None
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        require(isinstance(trainer, Trainer), "Checkpoints needs this package's Trainer, not Lightning's.")
+        self.folder = Path(trainer.default_root_dir) / "checkpoints"
+        self.monitor = self.monitor or getattr(pl_module, "monitor", "val/loss")
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        has_best = ranks.largest(trainer.is_global_zero and (self.folder / "best.ckpt").exists())
+        if not has_best or self.best.get("monitor") != self.monitor:
+            self.best = {}
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if not validated_in_training(trainer):
+            return
+        value = metric_value(trainer, self.monitor, "checkpoint.monitor")
+        rank = [direction(self.monitor, self.mode) * value, -metric_value(trainer, "val/loss", "checkpoint")]
+        if not math.isnan(value) and (not self.best or rank > self.best["rank"]):
+            place = {"step": trainer.global_step, "epoch": trainer.current_epoch + 1}
+            self.best, self._improved = {"monitor": self.monitor, "value": value, "rank": rank, **place}, True
+
+    def on_step_settled(self, trainer: Trainer, pl_module: pl.LightningModule) -> None:
+        at = trainer.position
+        if self.every_n_steps:
+            periodic = at.step % self.every_n_steps == 0
+        else:
+            periodic = bool(self.every_n_epochs and at.batch == 0 and at.epoch % self.every_n_epochs == 0)
+        if periodic or self._improved or at.finished:
+            self._save(trainer, periodic)
+
+    def on_validation_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        # A scheduler may not wait for a long validation. It is done again after the resume.
+        if validated_in_training(trainer) and (number := signals.requested()):
+            for callback in trainer.callbacks:
+                if isinstance(callback, WeightAveraging):  # has swapped the averaged weights in
+                    callback.on_validation_epoch_end(trainer, trainer.lightning_module)
+            trainer.stop(number)
+
+    def on_stop_requested(self, trainer: Trainer, pl_module: pl.LightningModule) -> None:
+        if self._saved_at != (trainer.position.step, trainer.position.validation_due):
+            self._save(trainer, periodic=False)
+
+    def _save(self, trainer: Trainer, periodic: bool) -> None:
+        at = trainer.position
+        # Best goes first: any file that records a new best must find it on disk.
+        names = ["best"] if self._improved else []
+        names.append("last")
+        if periodic and self.keep != 0:
+            names.append(f"epoch{at.epoch + (at.batch > 0):03}_step{at.step:07}")
+        self._improved, self._saved_at = False, (at.step, at.validation_due)
+        checkpoint = trainer.checkpoint_contents()
+        if trainer.is_global_zero:
+            for logger in trainer.loggers:  # the history must be on disk before a checkpoint that follows it
+                if hasattr(logger, "sync"):
+                    logger.sync()
+            write_checkpoint(checkpoint, *(self.folder / f"{name}.ckpt" for name in names))
+            self._prune()
+            if periodic:
+                for logger in trainer.loggers:
+                    logger.after_save_checkpoint(self)  # type: ignore[arg-type]
+        ranks.largest(0)  # nobody may leave before the files are whole
+
+    def _prune(self) -> None:
+        found = [(path.stem.partition("_step")[2], path) for path in self.folder.glob("epoch*_step*.ckpt")]
+        newest_first = sorted(((int(step), path) for step, path in found if step.isdecimal()), reverse=True)
+        for _, path in newest_first[self.keep :] if self.keep is not None else ():
+            path.unlink(missing_ok=True)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = state_dict["best"]

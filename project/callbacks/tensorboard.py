@@ -1,0 +1,99 @@
+import io
+import logging
+import re
+import warnings
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from PIL import Image
+from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.utilities import rank_zero_only
+from tensorboard.compat.proto.summary_pb2 import Summary
+from torch.utils.tensorboard.summary import hparams
+
+from project.core.files import writing
+
+log = logging.getLogger(__name__)
+CHARTS = {
+    "loss": ["Multiline", [re.escape("train/loss") + "$", re.escape("val/loss") + "$"]],
+    "accuracy": ["Multiline", [re.escape("train/acc") + "$", re.escape("val/acc") + "$"]],
+}
+
+
+class TensorBoard(TensorBoardLogger):
+    """Events in `folder/tensorboard`, numbered as in metrics.csv. Those after `resume_step` are withdrawn."""
+
+    def __init__(self, folder: Path, resume_step: int = 0) -> None:
+        super().__init__(folder, name="", version="tensorboard", purge_step=resume_step + 1, max_queue=1000)
+        self.folder = folder / "tensorboard"
+
+    @property
+    def log_dir(self) -> str:
+        return str(self.folder)
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        values = [
+            Summary.Value(tag=name, simple_value=value) for name, value in metrics.items() if name != "epoch"
+        ]
+        self._write(Summary(value=values), (step or 0) + 1)
+
+    def log_png(self, tag: str, png: bytes, step: int) -> None:
+        width, height = Image.open(io.BytesIO(png)).size
+        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
+        self._write(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
+
+    def log_settings(self, settings: dict[str, Any], metrics: list[str]) -> None:
+        """Unlike `log_hyperparams`, this adds no made-up first point to each metric's curve."""
+        plain = {name: v if isinstance(v, int | float | str) else str(v) for name, v in settings.items()}
+        for summary in hparams(plain, dict.fromkeys(metrics, 0.0))[:2]:
+            self._write(summary, 0)
+        self.experiment.add_custom_scalars({"Train and validation": CHARTS})
+
+    def _write(self, summary: Summary, step: int) -> None:
+        with writing(self.folder):
+            self.experiment.file_writer.add_summary(summary, step)
+
+    def sync(self) -> None:
+        with writing(self.folder):
+            self.experiment.flush()
+
+    def save(self) -> None:
+        """Lightning's would write an hparams.yaml that repeats config.yaml."""
+
+
+def find_board(trainer: pl.Trainer) -> TensorBoard | None:
+    boards = [logger for logger in trainer.loggers if isinstance(logger, TensorBoard)]
+    return boards[0] if boards and trainer.is_global_zero else None
+
+
+class Overview(pl.Callback):
+    """Puts a run's settings and its model's graph in TensorBoard, and its whole config in checkpoints."""
+
+    def __init__(self, config: dict[str, Any], settings: dict[str, Any]) -> None:
+        self.config, self.settings = config, settings
+
+    def on_save_checkpoint(self, trainer: pl.Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["config"] = self.config
+
+    def on_train_start(self, trainer: pl.Trainer, model: Any) -> None:
+        if board := find_board(trainer):
+            board.log_settings(self.settings, list(dict.fromkeys([model.monitor, "val/loss", "train/loss"])))
+            if trainer.global_step == 0 and (example := model.example_input()) is not None:
+                _log_graph(board, model, example)
+
+
+def _log_graph(board: TensorBoard, model: pl.LightningModule, example: torch.Tensor) -> None:
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), torch.no_grad():
+            board.experiment.add_graph(torch.jit.trace(model.eval(), example, check_trace=False), example)
+    except Exception as error:  # a missing picture is no reason to lose a run
+        log.info(f"TensorBoard gets no graph, because the model cannot be traced ({type(error).__name__}).")
+    finally:
+        for module, training in modes:
+            module.training = training

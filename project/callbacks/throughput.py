@@ -1,0 +1,54 @@
+import resource
+import sys
+import time
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+
+from project.core.progress import ends_row, log_row
+
+
+class Throughput(pl.Callback):
+    """Logs the speed of training steps, their wait for data, and peak memory.
+
+    It waits for the device only where a row is logged, which reads values back from it anyway.
+    """
+
+    def on_train_start(self, trainer: Any, pl_module: pl.LightningModule) -> None:
+        self._start_row(trainer)
+
+    def _start_row(self, trainer: Any) -> None:
+        self._busy, self._samples = 0.0, 0
+        self._step, self._wait = trainer.global_step, trainer.data_wait
+
+    def on_train_batch_start(self, *args: Any) -> None:
+        self._batch_started = time.perf_counter()
+
+    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if row_ends := ends_row(trainer, batch_idx):
+            synchronize(model.device)
+        self._busy += time.perf_counter() - self._batch_started
+        self._samples += len(batch["index"])
+        if row_ends:
+            steps, wait = trainer.global_step - self._step, trainer.data_wait - self._wait
+            values = {
+                "time/step": (self._busy + wait) / steps,
+                "time/data_wait": wait / steps,
+                "time/samples_per_second": self._samples * trainer.world_size / (self._busy + wait),
+                "time/peak_memory_gb": peak_memory(model.device) / 1e9,
+            }
+            log_row(trainer, {name: float(f"{value:.4g}") for name, value in values.items()})
+            self._start_row(trainer)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.get_device_module(device).synchronize()
+
+
+def peak_memory(device: torch.device) -> int:
+    """In bytes: of tensors on a GPU, or else of this process."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

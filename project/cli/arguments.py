@@ -1,0 +1,123 @@
+"""From the words of a command line to a request: a command, its options, and the config keys typed."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from project.core import PACKAGE
+from project.core.errors import UserError, require, suggest
+
+PROGRAM = f"python -m {PACKAGE}"
+OPTIONS: dict[str, dict[str, Any]] = {
+    "config": {
+        "action": "append",
+        "metavar": "FILE",
+        "help": "a config; later ones are laid over earlier ones",
+    },
+    "print_config": {"action": "store_true", "help": "print the complete config, and do nothing else"},
+    "ckpt_path": {"metavar": "FILE", "help": "a checkpoint, or a run folder"},
+    "trust": {
+        "action": "append",
+        "metavar": "MODULE",
+        "help": "a module whose classes a checkpoint may name",
+    },
+    "input": {"metavar": "PATH", "help": "a file, a folder or a CSV file"},
+    "output": {"metavar": "PATH", "help": "where the result is written"},
+    "predictions": {"metavar": "FILE", "help": "write each sample's prediction beside its label"},
+    "top_k": {"type": int, "metavar": "K", "help": "classes to write for each sample"},
+    "mode": {"choices": ["train", "inference"], "help": "what to time (default: train)"},
+    "synthetic": {"action": "store_true", "help": "replace the data by random samples of the same shape"},
+    "steps": {"type": int, "metavar": "N", "help": "steps to time (default: 30)"},
+    "warmup": {"type": int, "metavar": "N", "help": "steps to skip first (default: 5)"},
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    module: str
+    summary: str
+    options: str
+
+
+COMMANDS = {
+    "fit": Command("fit", "train, or continue a run", "print_config ckpt_path trust"),
+    "validate": Command(
+        "evaluate", "score a checkpoint on the val split", "ckpt_path output predictions trust"
+    ),
+    "test": Command("evaluate", "score a checkpoint on the test split", "ckpt_path output predictions trust"),
+    "predict": Command("predict", "label new files", "ckpt_path input output top_k trust"),
+    "export": Command("export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
+    "check": Command("check", "read all of the data, and report its problems", "output"),
+    "benchmark": Command("benchmark", "time training or inference", "mode synthetic steps warmup output"),
+}
+OVERVIEW = f"""usage: {PROGRAM} COMMAND [--config FILE ...] [--KEY VALUE ...]
+
+{chr(10).join(f"  {name:<10} {command.summary}" for name, command in COMMANDS.items())}
+
+Try:  {PROGRAM} fit --config image
+      {PROGRAM} fit --config finetune --data.root PHOTOS
+      {PROGRAM} predict --ckpt_path RUN_DIR --input PHOTOS
+`{PROGRAM} COMMAND --config FILE --help` lists a command's options and that config's keys."""
+
+
+@dataclass
+class Request:
+    command: str
+    keys: list[tuple[str, str]] = field(default_factory=list)  # as typed: ("data.root", "photos")
+    help: bool = False
+    config: Sequence[str] = ()
+    print_config: bool = False
+    ckpt_path: str | None = None
+    trust: Sequence[str] = ()
+    input: str | None = None
+    output: str | None = None
+    predictions: str | None = None
+    top_k: int = 1
+    mode: str = "train"
+    synthetic: bool = False
+    steps: int = 30
+    warmup: int = 5
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def option_parser(command: str) -> argparse.ArgumentParser:
+    parser = _Parser(
+        f"{PROGRAM} {command}",
+        usage="%(prog)s [OPTION ...] [--KEY VALUE ...]",
+        description=f"{COMMANDS[command].summary.capitalize()}.",
+        add_help=False,
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    parser.add_argument("-h", "--help", action="store_true", help="show this, with the config's keys")
+    for name in ["config", *COMMANDS[command].options.split()]:
+        parser.add_argument(*(["-c"] if name == "config" else []), f"--{name}", **OPTIONS[name])
+    return parser
+
+
+def parse(argv: Sequence[str]) -> Request:
+    if not argv or argv[0] in ("-h", "--help"):
+        print(OVERVIEW)
+        raise SystemExit(0 if argv else 2)
+    command, *words = argv
+    require(
+        command in COMMANDS,
+        f"There is no command {command}.{suggest(command, COMMANDS)} See `{PROGRAM} --help`.",
+    )
+    options, rest = option_parser(command).parse_known_args(words)
+    keys = []
+    while rest:
+        word = rest.pop(0)
+        require(word.startswith("--"), f"{word} belongs to no option. Write keys as --KEY VALUE.")
+        key, equals, value = word[2:].partition("=")
+        require(key not in OPTIONS, f"{command} has no option --{key}.")
+        if not equals:
+            require(rest and not rest[0].startswith("--"), f"--{key} needs a value.{suggest(key, OPTIONS)}")
+            value = rest.pop(0)
+        keys.append((key, value))
+    return Request(command, keys, **vars(options))

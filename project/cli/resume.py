@@ -1,0 +1,131 @@
+"""Where a run goes on, and whether its config still allows that."""
+
+import logging
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from project.cli.config import Config, flatten
+from project.core.checkpoint import DamagedCheckpointError, find_checkpoint, read_checkpoint
+from project.core.errors import UserError, require, some
+from project.core.files import expand, writing
+from project.core.trainer import Position, saved_position
+
+log = logging.getLogger(__name__)
+LENGTHS = ("max_epochs", "max_steps", "max_time")
+
+
+@dataclass
+class Resume:
+    path: Path
+    checkpoint: dict[str, Any]
+    position: Position
+
+    @classmethod
+    def at(cls, path: Path) -> "Resume":
+        checkpoint = read_checkpoint(path)
+        if (position := saved_position(checkpoint)) is None:
+            raise UserError(f"{path} holds no run to continue. Start from its weights with --init_from.")
+        return cls(path, checkpoint, position)
+
+    @property
+    def order(self) -> tuple[int, bool]:
+        return self.position.step, not self.position.validation_due
+
+
+def named_checkpoint(path: str) -> Resume:
+    newest = newest_checkpoint(expand(path)) if expand(path).is_dir() else None
+    return newest or Resume.at(find_checkpoint(path))
+
+
+def newest_checkpoint(folder: Path) -> Resume | None:
+    """The latest checkpoint of a run that loads, or None if the run has written none."""
+    files = _checkpoint_files(folder)
+    newest = None
+    for path in files:
+        if newest is None or (step := _step_in_name(path)) is None or step > newest.position.step:
+            try:
+                found = Resume.at(path)
+            except DamagedCheckpointError as error:
+                log.warning(f"{error} It is passed over.")
+            else:
+                newest = found if newest is None or found.order > newest.order else newest
+    require(newest or not files, f"No checkpoint in {folder} loads. Restore one, or name another run_dir.")
+    return newest
+
+
+def _checkpoint_files(folder: Path) -> list[Path]:
+    periodic = [path for path in folder.glob("checkpoints/epoch*.ckpt") if _step_in_name(path) is not None]
+    named = [path for name in ("last", "best") if (path := folder / f"checkpoints/{name}.ckpt").exists()]
+    return named + sorted(periodic, key=lambda path: -(_step_in_name(path) or 0))
+
+
+def _step_in_name(path: Path) -> int | None:
+    step = path.stem.partition("_step")[2]
+    return int(step) if step.isdecimal() else None
+
+
+def set_aside_later(folder: Path, resume: Resume) -> None:
+    """Going back to an earlier checkpoint starts another history. The old one is kept, out of the way."""
+    own = resume.path.resolve().parent == (folder / "checkpoints").resolve()
+    later = []
+    for path in _checkpoint_files(folder):
+        with suppress(DamagedCheckpointError):
+            if not own or (_step_in_name(path) or Resume.at(path).position.step) > resume.position.step:
+                later.append(path)
+    if later:
+        attic = folder / "superseded" / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{time.time_ns() % 10**6}"
+        with writing(attic):
+            attic.mkdir(parents=True)
+            for name in ("config.yaml", "metrics.csv", "summary.json"):
+                if (folder / name).exists():
+                    shutil.copy(folder / name, attic)
+            for path in later:
+                path.rename(attic / path.name)
+        log.info(f"The checkpoints that came after step {resume.position.step} are now in {attic}.")
+
+
+def changes(resume: Resume, config: Config) -> dict[str, tuple[Any, Any]]:
+    """The keys that differ from the checkpoint's, each with its old and its new value."""
+    stored = {name: resume.checkpoint[name] for name in ("model", "data")}
+    old, new = flatten(resume.checkpoint.get("config", stored)), flatten(config)
+    return {key: (old[key], value) for key, value in new.items() if key in old and old[key] != value}
+
+
+def review_changes(changed: dict[str, tuple[Any, Any]], model: Any, data: Any) -> None:
+    """Show the differences, and refuse those with which this would be another run."""
+
+    def is_fixed(key: str) -> bool:
+        section, name, *_ = *key.split("."), ""
+        if section == "model":
+            return name not in model.adjustable or key == "model.optimizer"
+        return key in ("seed_everything", "data") or (section == "data" and name in data.fixed)
+
+    lines = {key: f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items()}
+    if refused := [line for key, line in lines.items() if is_fixed(key)]:
+        raise UserError(
+            f"The run cannot be continued with these changes:{''.join(refused)}\n"
+            "Name another run_dir; --init_from starts a new run from this one's weights."
+        )
+    if lines:
+        log.info(f"The config has changed. The run goes on with the new values:{''.join(lines.values())}")
+
+
+def require_same_classes(resume: Resume, classes: list[str]) -> None:
+    spec = resume.checkpoint["data_spec"]
+    differing = sorted(set(classes) ^ set(spec["classes"]))
+    require(
+        spec["aliases"] or not differing,  # a pretrained head knows more classes than the data has
+        f"The run cannot be continued with other classes: they differ in {some(differing)}. "
+        "Name another run_dir; --init_from starts a new run from this one's weights.",
+    )
+
+
+def is_finished(resume: Resume, config: Config) -> bool:
+    at, (epochs, steps) = resume.position, (config["trainer"][name] for name in LENGTHS[:2])
+    at_limit = (epochs is not None and 0 <= epochs <= at.epoch) or 0 <= steps <= at.step
+    lengthened = any(f"trainer.{name}" in changes(resume, config) for name in LENGTHS)
+    return (at_limit and not at.validation_due) or (at.finished and not lengthened)

@@ -1,0 +1,3 @@
+"""What every other package stands on. Nothing here knows a task."""
+
+PACKAGE = __name__.partition(".")[0]

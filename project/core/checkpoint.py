@@ -1,0 +1,75 @@
+"""The checkpoint file: Lightning's dictionary of plain data and tensors, with a format version."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning.plugins.io import CheckpointIO
+
+from project.core.errors import UserError, require
+from project.core.files import expand, write_atomically
+
+FORMAT_VERSION = 1
+
+
+class DamagedCheckpointError(UserError):
+    pass
+
+
+def find_checkpoint(path: str | Path) -> Path:
+    """The file that `path` means. A run folder means its best checkpoint, or else its last."""
+    path = expand(path)
+    if not path.is_dir():
+        require(path.is_file(), f"There is no checkpoint at {path}.")
+        return path
+    for name in ("checkpoints/best.ckpt", "checkpoints/last.ckpt", "best.ckpt", "last.ckpt"):
+        if (path / name).is_file():
+            return path / name
+    raise UserError(f"{path} holds no checkpoint. Name a run folder or a .ckpt file.")
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """Load a checkpoint onto the CPU. No code in the file is run."""
+    path = find_checkpoint(path)
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch itself does not verify the checksums
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file can fail in nearly any way
+        if "Unsupported global" in str(error) or "GLOBAL" in str(error):
+            raise UserError(
+                f"{path} holds Python objects, which could run code. It was not loaded."
+            ) from None
+        raise DamagedCheckpointError(f"{path} is damaged, or is not a checkpoint.") from error
+    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path} was not written by `fit`. Give a backbone's weights as model.pretrained.")
+    require(
+        version <= FORMAT_VERSION,
+        f"{path} has format version {version}, and this code reads up to {FORMAT_VERSION}. Update the code.",
+    )
+    return checkpoint
+
+
+def write_checkpoint(checkpoint: dict[str, Any], *paths: Path) -> None:
+    """Write full copies, not links, so that damage to one file leaves the others whole."""
+    buffer = io.BytesIO()  # torch reports a full disk obscurely, so it never sees the file
+    torch.save(checkpoint, buffer)
+    for path in paths:
+        write_atomically(path, buffer.getbuffer())
+
+
+class AtomicCheckpointIO(CheckpointIO):
+    """Makes Lightning's own saving and loading go through this module."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(checkpoint, Path(path))
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(path)
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)

@@ -1,0 +1,225 @@
+"""Between objects and the plain `{class_path, init_args}` form that configs and checkpoints hold.
+
+A checkpoint may be a stranger's. So nothing here imports a class before its name has been checked, and a
+string is never taken for code.
+"""
+
+import importlib
+import inspect
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from enum import EnumType
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, get_args
+
+import torch
+
+from project.core import PACKAGE
+from project.core.errors import UserError, require, suggest
+
+SAFE_LAYERS = [
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AvgPool2d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "Dropout",
+    "Flatten",
+    "GELU",
+    "GroupNorm",
+    "Identity",
+    "LayerNorm",
+    "Linear",
+    "MaxPool2d",
+    "ReLU",
+    "Sequential",
+    "SiLU",
+]
+SAFE_OPTIMIZERS = [
+    "ASGD",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "LBFGS",
+    "Muon",
+    "NAdam",
+    "RAdam",
+    "RMSprop",
+    "Rprop",
+    "SGD",
+    "SparseAdam",
+]
+SAFE_CLASSES = {
+    path
+    for module, names in ((torch.nn, SAFE_LAYERS), (torch.optim, SAFE_OPTIMIZERS))
+    for name in names
+    if hasattr(module, name)
+    for path in (f"{module.__name__}.{name}", f"{getattr(module, name).__module__}.{name}")
+}
+# These have no business in a model or a data module, and some write files.
+UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "core", "callbacks", "predict", "export")]
+
+
+class Recorded:
+    """Remembers its constructor's arguments, so that a checkpoint can build it again."""
+
+    _arguments: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:]
+        self.__dict__["_arguments"] = describe({**dict(zip(names, args, strict=False)), **kwargs})
+        return self
+
+
+def describe(value: Any) -> Any:
+    """The plain form of a value. An object whose arguments are unknown is marked `unsaved`."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {key: describe(item) for key, item in value.items()}
+    if inspect.isclass(value):
+        return _node(value, {})
+    if isinstance(value, partial) and inspect.isclass(value.func) and not value.args:
+        return _node(value.func, describe(value.keywords))
+    if hasattr(value, "_arguments"):
+        return _node(type(value), value._arguments)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return {"unsaved": type(value).__name__}
+
+
+def _node(cls: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    # The shortest path is the exported one, which stays valid when files move.
+    module = cls.__module__
+    parts = module.split(".")
+    for length in range(1, len(parts)):
+        if getattr(importlib.import_module(".".join(parts[:length])), cls.__name__, None) is cls:
+            module = ".".join(parts[:length])
+            break
+    return {"class_path": f"{module}.{cls.__name__}", "init_args": dict(arguments)}
+
+
+def is_node(value: Any) -> bool:
+    return isinstance(value, dict) and "class_path" in value
+
+
+def class_paths(value: Any) -> Iterator[str]:
+    """Every class that a plain value names."""
+    if is_node(value):
+        yield str(value["class_path"])
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from class_paths(item)
+
+
+def _within(path: str, modules: Iterable[str]) -> bool:
+    return any(f"{path}.".startswith(f"{module}.") for module in modules)
+
+
+def require_trust(value: Any, trust: Sequence[str]) -> None:
+    """Refuse a value that names foreign classes, before any of them is imported."""
+    foreign = [
+        path
+        for path in class_paths(value)
+        if not (path in SAFE_CLASSES or _within(path, trust))
+        and (not _within(path, [PACKAGE]) or _within(path, UNSAFE_PARTS))
+    ]
+    if modules := sorted({path.rpartition(".")[0] or path for path in foreign}):
+        raise UserError(
+            f"The checkpoint needs code from {', '.join(modules)}. If you trust that code, add "
+            f"{' '.join(f'--trust {module}' for module in modules)} (in Python: trust={modules})."
+        )
+
+
+def construct(value: Any, trust: Sequence[str] = ()) -> Any:
+    """Build what a plain value describes, from this package, a few torch classes and the `trust` modules.
+
+    An optimizer still lacks its parameters, so it becomes a `partial`.
+    """
+    trust = [trust] if isinstance(trust, str) else trust
+    require_trust(value, trust)
+    return _construct(value, trust)
+
+
+def _construct(value: Any, trust: Sequence[str]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_construct(item, trust) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if not is_node(value):
+        return {key: _construct(item, trust) for key, item in value.items()}
+
+    cls = import_class(value["class_path"], trust)
+    signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+    plain = {**(value.get("init_args") or {}), **(value.get("dict_kwargs") or {})}
+    arguments = {}
+    for name, item in plain.items():
+        parameter = signature.parameters.get(name)
+        if isinstance(item, dict) and "unsaved" in item:
+            raise UserError(
+                f"The checkpoint's {name} was a Python object ({item['unsaved']}), which it cannot hold. "
+                f"Pass {name}=... to load_from_checkpoint."
+            )
+        if isinstance(item, str) and parameter:
+            arguments[name] = _from_text(item, parameter.annotation)
+        else:
+            arguments[name] = _construct(item, trust)
+    try:
+        signature.bind(None, **arguments)
+    except TypeError as error:
+        require("missing" in str(error), f"{value['class_path']} {error}.")
+        require(issubclass(cls, torch.optim.Optimizer), f"{value['class_path']} is {error}.")
+        return partial(cls, **arguments)
+    built = cls(**arguments)
+    if not isinstance(built, Recorded) and hasattr(built, "__dict__"):
+        built.__dict__["_arguments"] = describe(plain)
+    return built
+
+
+def _from_text(text: str, annotation: Any) -> Any:
+    options = get_args(annotation) or (annotation,)
+    for option in options if str not in options else ():
+        if option is Path:
+            return Path(text).expanduser()
+        if isinstance(option, EnumType) and text in option.__members__:
+            return option[text]
+    return text
+
+
+def import_class(path: str, trust: Sequence[str]) -> type:
+    module, _, name = path.rpartition(".")
+    try:
+        found = importlib.import_module(module)
+        require(hasattr(found, name), f"{module} has no class {name}.{suggest(name, dir(found))}")
+    except (ImportError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot import {path}: {error}.") from error
+    cls = getattr(found, name)
+    require(inspect.isclass(cls), f"{path} is not a class.")
+    if not (path in SAFE_CLASSES or _within(path, trust)):
+        # One of our modules also offers every name that it has imported.
+        home = cls.__module__
+        require(
+            _within(home, [PACKAGE]) and not _within(home, UNSAFE_PARTS),
+            f"{path} is a class of {home}. If you trust that code, add --trust {module}.",
+        )
+    return cls
+
+
+def source_code(value: object) -> str:
+    """The code of an object's class, for keys that must change when that code does."""
+    try:
+        return inspect.getsource(value if inspect.isfunction(value) else type(value))
+    except (OSError, TypeError):
+        return type(value).__qualname__

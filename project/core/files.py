@@ -1,0 +1,106 @@
+"""Reading and writing files without surprises."""
+
+import codecs
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from project.core import PACKAGE
+from project.core.errors import UserError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def expand(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))
+
+
+def default_cache_dir() -> Path:
+    return expand(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / PACKAGE
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a full disk or a read-only folder into a message about `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror or error}. Free some space, or choose a writable folder."
+        ) from error
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that has its old content or all of the new, whenever the process or the power fails."""
+    # A sibling, because a rename is atomic only within one file system.
+    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+            _sync_folder(path.parent)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
+    with atomic(path) as file:
+        file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # not every file system can
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def text_encoding(path: Path) -> str:
+    """The encoding of a text file as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252."""
+    with path.open("rb") as file:
+        chunk = file.read(1 << 20)
+        if chunk.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+            return "utf-32"
+        if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        if b"\0" in chunk[:2]:
+            return "utf-16-be" if chunk[0] == 0 else "utf-16-le"
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        try:
+            while chunk:
+                decoder.decode(chunk)
+                chunk = file.read(1 << 20)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            return "cp1252"
+    return "utf-8-sig"
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a missing or undecodable text file into a message about `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except UnicodeError as error:
+        raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8.") from error
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    with reading(path):
+        if path.stat().st_size > max_bytes:
+            raise UserError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
+        with path.open(encoding=text_encoding(path)) as file:
+            return file.read(max_bytes)

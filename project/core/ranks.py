@@ -1,0 +1,38 @@
+"""Small exchanges between processes. They run on the CPU, so they never wait for a GPU's queue."""
+
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+_cpu_groups: dict[Any, Any] = {}
+
+
+def _cpu_group() -> Any:
+    world = dist.group.WORLD
+    if world not in _cpu_groups:
+        _cpu_groups[world] = world if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
+    return _cpu_groups[world]
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in order of rank. All processes must call this together."""
+    if world_size() == 1:
+        return [value]
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value, group=_cpu_group())
+    return values
+
+
+def largest(value: int) -> int:
+    """The largest of every process's value. All processes must call this together."""
+    if world_size() == 1:
+        return value
+    shared = torch.tensor(value)
+    dist.all_reduce(shared, dist.ReduceOp.MAX, group=_cpu_group())
+    return int(shared)

@@ -1,0 +1,44 @@
+"""Users' text stays text, wherever it is shown."""
+
+import re
+import unicodedata
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def escape_cell(text: str) -> str:
+    """Put a quote before what a spreadsheet would run as a formula. Plain numbers are left alone."""
+    return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def unescape_cell(text: str) -> str:
+    """Undo `escape_cell`."""
+    return text[1:] if text[:1] == "'" and escape_cell(text[1:]) == text else text
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which could steer a terminal, and bytes that are not valid text."""
+    return "".join(
+        ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cs") else char
+        for char in text
+    )
+
+
+def natural_order(text: str) -> tuple[list[int | str], str]:
+    """A sort key that puts `img2` before `img10`."""
+    parts = re.split(r"([0-9]{1,100})", text)
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], text
+
+
+def format_table(rows: list[list[str]]) -> str:
+    """Align columns: the first to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )
+
+
+def format_duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -1,0 +1,156 @@
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from project.core.errors import UnreadableError, require_range
+from project.data.augment import Augment, apply_augment, crops_at_random, pixel_box, takes_whole_picture
+from project.data.base import DataModule
+from project.data.folders import entries, suffix_of
+from project.data.image_cache import CachedFeatures, CachedPixels, ImageCache
+from project.data.index import Index, Rows
+from project.data.loader import Sample
+from project.data.manifest import read_classes, read_inputs
+from project.data.pictures import (
+    HEIC_SUFFIXES,
+    PICTURES,
+    Picture,
+    enable_heic,
+    evaluation_view,
+    open_picture,
+    resize,
+    to_tensor,
+)
+from project.data.store import CacheJob, Encoder, file_identity
+from project.spec import height_and_width
+
+log = logging.getLogger(__name__)
+PROBED_FILES = 2000
+
+
+class ImageData(DataModule):
+    """Pictures with one label each: class folders, a CSV file, or TFRecord shards.
+
+    Args:
+        image_size: A number, or height and width. Unset, it is the backbone's own.
+        whole_picture: In evaluation, resize the whole picture instead of cutting out its centre.
+        augment: `Augment`, or your own transform from a uint8 (C, H, W) tensor to another.
+        cache_features: While the backbone is frozen, work out each picture's features once.
+        cache_views: Augmented views of each training picture whose features are cached too.
+        cache_pixels: Decode each picture once, and keep its pixels at the size that training needs.
+        label_offset: The number of the first class in TFRecord shards. ImageNet's count from 1.
+    """
+
+    demo_name = "digits-1"
+
+    def __init__(
+        self,
+        image_size: int | list[int] | None = None,
+        whole_picture: bool = False,
+        augment: Callable | None = None,
+        cache_features: bool = False,
+        cache_views: int = 0,
+        cache_pixels: bool = False,
+        label_offset: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_range("data.cache_views", cache_views, 0, 1000)
+        self.size = height_and_width(image_size, "data.image_size")
+        self.whole_picture = whole_picture
+        self.augment = augment
+        self.cache_features = cache_features
+        self.cache_views = cache_views
+        self.cache_pixels = cache_pixels
+        self.label_offset = label_offset
+        self.cache: ImageCache | None = None
+
+    def read(self, root: Path) -> Index:
+        if root.is_dir() and any(_is_shard(entry.name) and entry.is_file() for entry in entries(root)):
+            from project.data.tfrecord import read_shards
+
+            return read_shards(root, self.label_offset, self.cache_dir)
+        return read_classes(root, PICTURES)
+
+    def read_inputs(self, path: Path) -> Index:
+        return read_inputs(path, PICTURES)
+
+    def wishes(self) -> dict[str, Any]:
+        return {"size": self.size, "whole_picture": self.whole_picture}
+
+    def write_demo(self, folder: Path) -> None:
+        from project.data.image_demo import write_digits
+
+        write_digits(folder)
+
+    def probe(self, stage: str) -> None:
+        if any(suffix_of(self.index.name(row)) in HEIC_SUFFIXES for row in range(len(self.index))):
+            enable_heic()
+        rows = self.stage_rows(stage)
+        for row in (
+            rows[:: len(rows) // PROBED_FILES + 1] if stage == "fit" and not self.skip_unreadable else ()
+        ):
+            try:
+                with self.open(row):  # the header alone
+                    pass
+            except UnreadableError as error:
+                self.note_unreadable(row, str(error))
+
+    def open(self, row: int) -> AbstractContextManager[Picture]:
+        if "record" not in self.index.columns:
+            return open_picture(self.index.path(row))
+        from project.data.tfrecord import read_picture_bytes
+
+        return open_picture(read_picture_bytes(self.index, row), self.index.path(row))
+
+    def identity(self, row: int) -> tuple[object, ...]:
+        """Changes when a sample's file does. A record's name is its shard's, then `@` and its offset."""
+        path = str(self.index.path(row))
+        return path, *file_identity(path.rpartition("@")[0] if "record" in self.index.columns else path)[1:]
+
+    def load(self, row: int, training: bool) -> Sample:
+        cached = self.cache.get(row, training) if self.cache else None
+        return {"input": self.pixels(row, training) if cached is None else cached, "target": self.target(row)}
+
+    def pixels(self, row: int, training: bool = False) -> Tensor:
+        """A picture as the backbone sees it: (3, H, W) uint8."""
+        augment, size = self.augment if training else None, self.input_spec.size
+        assert size is not None
+        with self.open(row) as picture:
+            if isinstance(augment, Augment) and crops_at_random(augment):
+                box = augment.choose_box(picture.height, picture.width, size)
+                across, down = (box[2] - box[0]) * picture.width, (box[3] - box[1]) * picture.height
+                image = picture.rgb(shrink=min(down / size[0], across / size[1]))
+                return augment(resize(to_tensor(image.crop(pixel_box(box, image.height, image.width))), size))
+            image = picture.rgb()
+        pixels = to_tensor(image) if takes_whole_picture(augment) else evaluation_view(image, self.input_spec)
+        return apply_augment(augment, pixels, size)
+
+    def measure(self, row: int) -> dict[str, float]:
+        with self.open(row) as picture:
+            picture.rgb()
+            return {"width": picture.width, "height": picture.height}
+
+    def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
+        self.cache, self.loads_quickly = None, False
+        if self.cache_features and encoder is not None:
+            if self.augment and not self.cache_views and np.isin(rows, self.index.rows("train")).any():
+                log.info(
+                    "Cached features are not augmented. Set data.cache_views to cache augmented ones too."
+                )
+            self.cache, self.loads_quickly = CachedFeatures(self, rows, encoder), True
+        elif self.cache_pixels:
+            self.cache = CachedPixels(self, rows)
+        if self.cache:
+            yield self.cache.job()
+
+
+def _is_shard(name: str) -> bool:
+    return suffix_of(name) in (".tfrecord", ".tfrecords", ".tfrec") or (
+        (name.startswith(("train-", "validation-", "test-")) or "_train_" in name or "_validation_" in name)
+        and suffix_of(name) == ""
+    )

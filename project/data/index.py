@@ -1,0 +1,115 @@
+"""The list of a data set's samples."""
+
+import hashlib
+import os
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from project.core.text import natural_order
+from project.spec import BLANK
+
+SPLITS = ("train", "val", "test", "predict")
+UNASSIGNED = -1
+Rows = NDArray[np.int64]
+
+
+@dataclass
+class Index:
+    """A row for each sample, in arrays: a worker that reads Python objects ends up copying them all."""
+
+    roots: list[Path]  # the folders or tables that were read
+    classes: list[str]
+    origins: NDArray[np.int8]  # each sample's place in `roots`
+    names: NDArray[np.bytes_]  # a path from its root, or whatever else tells it from the others
+    labels: Rows  # places in `classes`; a sample with dense labels has its commonest, or BLANK
+    splits: NDArray[np.int8]  # places in SPLITS
+    groups: NDArray[np.bytes_]  # empty where a sample is in no group
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)  # whatever else a source needs
+
+    @classmethod
+    def of(
+        cls,
+        root: Path,
+        names: Sequence[str],
+        labels: Sequence[str] | None = None,
+        splits: Sequence[str | None] | None = None,
+        groups: Sequence[str] | None = None,
+        classes: Sequence[str] | None = None,
+        **columns: NDArray[Any],
+    ) -> "Index":
+        """From plain lists. The classes are the sorted labels, unless they are given."""
+        count = len(names)
+        classes = sorted(set(labels or ()), key=natural_order) if classes is None else list(classes)
+        class_ids = {name: number for number, name in enumerate(classes)}
+        split_ids = {None: UNASSIGNED} | {name: number for number, name in enumerate(SPLITS)}
+        return cls(
+            roots=[root],
+            classes=classes,
+            origins=np.zeros(count, np.int8),
+            names=np.array([os.fsencode(name) for name in names], np.bytes_),
+            labels=np.array([class_ids[name] for name in labels] if labels else [BLANK] * count, np.int64),
+            splits=np.array([split_ids[name] for name in splits or [None] * count], np.int8),
+            groups=np.array([os.fsencode(name) for name in groups or [""] * count], np.bytes_),
+            columns=columns,
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __post_init__(self) -> None:
+        self._folders = [root.parent if root.is_file() else root for root in self.roots]
+
+    def name(self, row: int) -> str:
+        return os.fsdecode(self.names[row])
+
+    def path(self, row: int) -> Path:
+        return self._folders[self.origins[row]] / self.name(row)
+
+    def shown(self, row: int) -> str:
+        """How a sample is named in output: as its table names it, or else by its path."""
+        from_table = self.roots[self.origins[row]].suffix.lower() in (".csv", ".tsv", ".txt")
+        return self.name(row) if from_table else str(self.path(row))
+
+    def rows(self, split: str) -> Rows:
+        return np.flatnonzero(self.splits == SPLITS.index(split))
+
+    def identities(self) -> Rows:
+        """A number for each sample that survives moving the data set, or adding to it."""
+        digests = (
+            hashlib.blake2b(b"%d:%b" % (origin, _composed(name)), digest_size=8).digest()
+            for origin, name in zip(self.origins.tolist(), self.names.tolist(), strict=True)
+        )
+        return np.frombuffer(b"".join(digests), np.int64).copy()
+
+    def take(self, rows: NDArray[Any]) -> "Index":
+        arrays = {name: getattr(self, name)[rows] for name in _ARRAYS}
+        return replace(self, **arrays, columns={name: column[rows] for name, column in self.columns.items()})
+
+    def join(self, other: "Index") -> "Index":
+        """Both lists in one, under one class list."""
+        classes = self.classes
+        if not set(other.classes) <= set(classes):
+            classes = sorted({*classes, *other.classes}, key=natural_order)
+        first = self._relabel(classes)
+        second = replace(other._relabel(classes), origins=other.origins + len(self.roots))
+        arrays = {name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in _ARRAYS}
+        columns = {name: np.concatenate([self.columns[name], other.columns[name]]) for name in self.columns}
+        return Index(self.roots + other.roots, classes, **arrays, columns=columns)
+
+    def _relabel(self, classes: list[str]) -> "Index":
+        places = {name: number for number, name in enumerate(classes)}
+        new_ids = np.array([*(places[name] for name in self.classes), BLANK])  # so that BLANK maps to itself
+        return replace(self, classes=classes, labels=new_ids[self.labels])
+
+
+_ARRAYS = ("origins", "names", "labels", "splits", "groups")
+
+
+def _composed(name: bytes) -> bytes:
+    return name if name.isascii() else os.fsencode(unicodedata.normalize("NFC", os.fsdecode(name)))

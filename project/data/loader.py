@@ -1,0 +1,102 @@
+"""From a draw of rows to a batch, in this process or in a worker."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from project.core.errors import UnreadableError, UserError
+from project.core.seeds import reseed
+from project.core.signals import shield_worker
+from project.data.index import Rows
+from project.data.sampler import Draw
+from project.spec import Batch
+
+Sample = dict[str, Any]
+MAX_STAND_INS = 100
+
+
+class Batches(Dataset[Batch]):
+    """Loads whole batches. A user's error travels in the batch: raised in a worker, it would be garbled.
+
+    An unreadable sample is left out and listed under `unreadable`. With `stand_ins`, the next readable one
+    of those rows takes its place, so that no training batch comes up empty.
+    """
+
+    def __init__(
+        self,
+        load: Callable[[int], Sample],
+        collate: Callable[[list[Sample]], Batch],
+        stand_ins: Rows | None = None,
+    ) -> None:
+        self.load, self.collate, self.stand_ins = load, collate, stand_ins
+
+    def __getitem__(self, draw: Draw) -> Batch:
+        samples: list[Sample] = []
+        rows: list[int] = []
+        unreadable: dict[int, str] = {}
+        try:
+            for place, drawn in enumerate(draw.rows):
+                for row in self._candidates(drawn):
+                    if draw.sample_seeds:
+                        reseed(draw.sample_seeds[place])
+                    try:
+                        samples.append(self.load(row))
+                    except UnreadableError as error:
+                        unreadable[row] = str(error)
+                    else:
+                        rows.append(row)
+                        break
+        except UserError as error:
+            return {"error": str(error)}
+        batch = self.collate(samples) if samples else {}
+        index = torch.tensor(rows, dtype=torch.int64)
+        return batch | {"index": index, "seed": draw.step_seed, "unreadable": unreadable}
+
+    def _candidates(self, row: int) -> Iterable[int]:
+        yield row
+        if self.stand_ins is not None:
+            start = int(self.stand_ins.searchsorted(row))
+            steps = range(start + 1, start + 1 + MAX_STAND_INS)
+            yield from self.stand_ins.take(steps, mode="wrap").tolist()
+            raise UserError(f"{MAX_STAND_INS} samples in a row are unreadable. Run `check` to list them.")
+
+
+def stack(samples: list[Sample]) -> Batch:
+    return {key: default_collate([sample[key] for sample in samples]) for key in samples[0]}
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def suitable_workers(device: torch.device, processes: int) -> int:
+    cores = available_cores() // processes
+    # On a CPU the model itself needs the cores.
+    return min(cores // 4 if device.type == "cpu" else max(cores - 1, 0), 12)
+
+
+def make_loader(
+    batches: Dataset[Any], draws: Iterable[Any], workers: int, pin: bool = False, persistent: bool = False
+) -> DataLoader[Batch]:
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=draws,
+        collate_fn=_unchanged,
+        num_workers=workers,
+        persistent_workers=persistent and workers > 0,
+        pin_memory=pin,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # or starting a loader would draw from the run's random numbers
+    )
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _start_worker(_worker: int) -> None:
+    shield_worker()

@@ -1,0 +1,157 @@
+"""Decoding pictures: upright, RGB and eight bits, whatever the file holds."""
+
+import functools
+import io
+import math
+import stat
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, UnidentifiedImageError
+from torch import Tensor
+
+from project.core.errors import UnreadableError, UserError, import_extra
+from project.data.folders import FileKind
+from project.spec import InputSpec
+
+MAX_PIXELS = 250_000_000  # above the 200 million of the largest phone cameras
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+HEIC_SUFFIXES = frozenset({".heic", ".heif"})
+SUFFIXES = ".jpg .jpeg .jpe .jfif .mpo .png .gif .bmp .tif .tiff .webp .avif .ppm .pgm .pbm"
+PICTURES = FileKind("images", frozenset(SUFFIXES.split()) | HEIC_SUFFIXES)
+# Only these are tried: some of Pillow's other readers start outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
+ORIENTATION_TAG = 0x0112
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Picture:
+    """An opened file whose pixels are not decoded yet."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
+        try:  # Pillow turns a TIFF upright by itself
+            self.orientation = 1 if image.format == "TIFF" else int(image.getexif().get(ORIENTATION_TAG, 1))
+        except (SyntaxError, ValueError, TypeError):  # damaged notes on a whole picture
+            self.orientation = 1
+        self.width, self.height = image.size[::-1] if self.orientation in (5, 6, 7, 8) else image.size
+
+    def upright(self) -> Image.Image:
+        self.image.load()
+        return turn(self.image, self.orientation)
+
+    def rgb(self, shrink: float = 1.0) -> Image.Image:
+        """Decode. A JPEG may come out up to `shrink` times smaller, which is much faster."""
+        if shrink >= 2:
+            self.image.draft(None, tuple(math.ceil(side / shrink) for side in self.image.size))  # type: ignore[arg-type]
+        return to_rgb(self.upright())
+
+
+def turn(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(TURNS[orientation]) if orientation in TURNS else image
+
+
+@functools.cache
+def enable_heic() -> None:
+    import_extra("pillow_heif", "heic", "Reading HEIC photos").register_heif_opener()
+
+
+@contextmanager
+def open_picture(source: Path | bytes, name: object = None) -> Iterator[Picture]:
+    """Open a file, or the bytes of one. Failing to decode it within the block raises `UnreadableError`."""
+    try:
+        if isinstance(source, Path):
+            status = source.stat()
+            if not stat.S_ISREG(status.st_mode) or not status.st_size:
+                raise OSError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a file")
+        with (
+            source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
+            warnings.catch_warnings(action="ignore"),  # about odd notes in files that decode well
+        ):
+            if file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc"):
+                enable_heic()
+            Image.init()
+            image = Image.open(file, formats=[kind for kind in FORMATS if kind in Image.OPEN])
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield Picture(image)
+    except UserError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UnreadableError(f"{name or source} has more than {MAX_PIXELS:,} pixels.") from error
+    except UnidentifiedImageError as error:
+        raise UnreadableError(f"{name or source} is not an image in a known format.") from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UnreadableError(f"{name or source} cannot be read: {reason}.") from error
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these
+        values = np.asarray(image, np.float32)
+        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        if values.min() < 0 or not values.max() <= white:
+            raise ValueError(
+                f"its values run from {values.min():g} to {values.max():g}, not from 0 to {white}"
+            )
+        image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+    elif image.has_transparency_data:  # as a viewer shows it: the colours under clear pixels are arbitrary
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def to_tensor(image: Image.Image) -> Tensor:
+    """(C, H, W) uint8, with its channels last in memory."""
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def resize(pixels: Tensor, size: tuple[int, int], interpolation: str = "bilinear") -> Tensor:
+    """Resize (..., C, H, W) with torch's vectorised, antialiased kernels."""
+    if pixels.shape[-2:] == size:
+        return pixels
+    mode = "bicubic" if interpolation == "bicubic" else "bilinear"
+    resized = F.interpolate(pixels.reshape(-1, *pixels.shape[-3:]), size, mode=mode, antialias=True)
+    return resized.reshape(*pixels.shape[:-2], *size)
+
+
+def covering_size(height: int, width: int, spec: InputSpec) -> tuple[int, int]:
+    """What a picture is resized to before its centre is cut out. The rounding is timm's."""
+    assert spec.size is not None
+    if spec.crop is None:
+        return spec.size
+    goal_height, goal_width = (math.floor(side / spec.crop) for side in spec.size)
+    if goal_height * width >= goal_width * height:
+        return goal_height, int(goal_height * width / height)
+    return int(goal_width * height / width), goal_width
+
+
+def centre_offsets(height: int, width: int, size: tuple[int, int]) -> tuple[int, int]:
+    return round((height - size[0]) / 2), round((width - size[1]) / 2)
+
+
+def evaluation_view(image: Image.Image, spec: InputSpec) -> Tensor:
+    """The backbone's own preprocessing, with Pillow's resampling, as its weights were scored."""
+    assert spec.size is not None
+    height, width = covering_size(image.height, image.width, spec)
+    top, left = centre_offsets(height, width, spec.size)
+    box = (left, top, left + spec.size[1], top + spec.size[0])
+    method = Image.Resampling[spec.interpolation.upper()]
+    if height * width <= 64 * spec.size[0] * spec.size[1]:
+        return to_tensor(image.resize((width, height), method).crop(box))
+    # Scaled whole, a thin strip would fill the memory.
+    across, down = image.width / width, image.height / height
+    region = (box[0] * across, box[1] * down, box[2] * across, box[3] * down)
+    return to_tensor(image.resize(spec.size[::-1], method, box=region))

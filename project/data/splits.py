@@ -1,0 +1,111 @@
+"""Which samples train, and which judge."""
+
+import logging
+import warnings
+from collections import defaultdict
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from project.core.errors import require, some
+from project.data.index import SPLITS, UNASSIGNED, Index, Rows
+
+log = logging.getLogger(__name__)
+TRAIN, VAL = SPLITS.index("train"), SPLITS.index("val")
+SplitRecord = dict[str, torch.Tensor]  # the identities of each split's samples
+
+
+def assign_splits(index: Index, val_fraction: float, fold: int, num_folds: int | None, seed: int) -> None:
+    """Complete the declared splits: hold out a fold, or a share of the training samples if no val is given."""
+    index.splits[index.splits == UNASSIGNED] = TRAIN
+    if num_folds:
+        index.splits[index.splits == VAL] = TRAIN
+    pool = index.rows("train")
+    if len(index.rows("val")) or not len(pool) or not (num_folds or val_fraction):
+        return
+    labels, groups = index.labels[pool], _group_numbers(index.groups[pool])
+    units = len(np.unique(groups))
+    what = "samples" if units == len(pool) else "groups"
+    require(
+        units >= (num_folds or 2),
+        f"{index.roots[0]} has {units} {what} to split, and {num_folds or 2} are needed. "
+        "Add data, or name a validation set with --data.val_root.",
+    )
+    if num_folds:
+        held_out = _fold(labels, groups, fold, num_folds, seed)
+    elif what == "groups":
+        held_out = _fold(labels, groups, 0, min(round(1 / val_fraction), units), seed)
+    else:
+        held_out = _share_of_each_class(labels, val_fraction, seed)
+    require(
+        len(held_out), f"{index.roots[0]} has too few {what} of each class to hold any out for validation."
+    )
+    index.splits[pool[held_out]] = VAL
+
+
+def _group_numbers(groups: NDArray[np.bytes_]) -> Rows:
+    numbers = np.unique(groups, return_inverse=True)[1]
+    return np.where(groups == b"", -1 - np.arange(len(groups)), numbers)  # no group: a group of its own
+
+
+def _share_of_each_class(labels: Rows, share: float, seed: int) -> Rows:
+    """Unlike scikit-learn's split, this copes with a class of one sample, which stays in training."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    members = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    return np.concatenate([rows[: min(max(round(len(rows) * share), 1), len(rows) - 1)] for rows in members])
+
+
+def _fold(labels: Rows, groups: Rows, fold: int, num_folds: int, seed: int) -> Rows:
+    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
+
+    ungrouped = len(np.unique(groups)) == len(groups)
+    stratified = [StratifiedKFold if ungrouped else StratifiedGroupKFold]
+    possible = np.unique(labels, return_counts=True)[1].max() >= num_folds
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about small classes, which we report ourselves
+        for kind in [*(stratified if possible else []), GroupKFold]:
+            splitter = kind(num_folds, shuffle=True, random_state=seed)
+            folds = [held_out for _, held_out in splitter.split(labels, labels, groups)]
+            if all(map(len, folds)):  # stratifying a few groups can leave a fold empty
+                break
+    return folds[fold]
+
+
+def record_splits(index: Index) -> SplitRecord:
+    identities = index.identities()
+    return {split: torch.from_numpy(identities[index.rows(split)]) for split in SPLITS[:3]}
+
+
+def apply_record(index: Index, record: SplitRecord) -> Index:
+    """The samples that a run recorded, in the splits that it gave them."""
+    identities = index.identities()
+    index.splits[:] = UNASSIGNED
+    for split, members in record.items():
+        index.splits[np.isin(identities, members.numpy())] = SPLITS.index(split)
+    if new := int((index.splits == UNASSIGNED).sum()):
+        log.warning(f"{index.roots[0]} has gained {new} samples since the run began. They are left out.")
+    return index.take(index.splits != UNASSIGNED)
+
+
+def warn_of_odd_classes(classes: list[str], train_counts: Rows, other_counts: Rows) -> None:
+    untrained = [
+        name
+        for name, seen, judged in zip(classes, train_counts, other_counts, strict=True)
+        if judged and not seen
+    ]
+    if untrained:
+        log.warning(f"These classes are only in val or test, so they cannot be learned: {some(untrained)}.")
+    alike = defaultdict(list)
+    for name in classes:
+        alike["".join(name.casefold().split())].append(repr(name))
+    if twins := [" and ".join(names) for names in alike.values() if len(names) > 1]:
+        log.warning(f"These classes differ only in case or spaces, and are kept apart: {some(twins)}.")
+
+
+def shared_groups(index: Index) -> list[str]:
+    """The groups that have samples in more than one split."""
+    members = [set(index.groups[index.rows(split)].tolist()) - {b""} for split in SPLITS[:3]]
+    shared = members[0] & members[1] | members[0] & members[2] | members[1] & members[2]
+    return sorted(group.decode(errors="replace") for group in shared)

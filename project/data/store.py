@@ -1,0 +1,162 @@
+"""Arrays on disk, found by a key of all that determines them. The folder may be deleted at any time.
+
+Each writer appends to a file of its own, and lists there only what has been synced. So several runs can
+fill one store at once, and one that is killed loses a few seconds of work.
+"""
+
+import hashlib
+import math
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from project.core.files import atomic, writing
+
+LAYOUT_VERSION = 1  # raise it when decoding or preprocessing changes, and every entry is made anew
+COMMIT_SECONDS = 5.0
+ENTRY = np.dtype([("key", "S16"), ("offset", "<i8"), ("ndim", "u1"), ("shape", "<i8", 3)])
+Keys = NDArray[np.bytes_]
+
+
+class Encoder(Protocol):
+    """The frozen part of a model."""
+
+    width: int
+
+    def __call__(self, pixels: Tensor) -> Tensor: ...
+    def fingerprint(self) -> str: ...
+
+
+def make_key(*parts: object) -> bytes:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).digest()
+
+
+def file_identity(path: Path | str) -> tuple[object, ...]:
+    """Changes when a file does. The change time catches a copy that kept the size and the modified time."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return (str(path),)  # whoever reads it reports why
+    return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Entries:
+    """The arrays of a list of keys, memory-mapped, so that workers and processes share them."""
+
+    def __init__(
+        self, files: list[Path], dtype: np.dtype[Any], file_ids: NDArray[Any], table: NDArray[Any]
+    ) -> None:
+        self.files, self.dtype, self.file_ids, self.table = files, dtype, file_ids, table
+        self.missing = np.flatnonzero(file_ids < 0)
+        # Mapped now, because a mapping outlives the deletion of its file.
+        self._maps = {
+            number: np.memmap(files[number], np.uint8, "c").view(np.ndarray)
+            for number in np.unique(file_ids[file_ids >= 0]).tolist()
+        }
+
+    def get(self, place: int) -> NDArray[Any] | None:
+        if (file_id := int(self.file_ids[place])) < 0:
+            return None
+        _, offset, ndim, shape = self.table[place].item()
+        return np.ndarray(shape[:ndim], self.dtype, self._maps[file_id], offset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Entries, (self.files, self.dtype, self.file_ids, self.table)
+
+
+class Store:
+    """The entries that were made by one `recipe`: everything that determines them, except their source."""
+
+    def __init__(self, folder: Path, dtype: type, *recipe: object) -> None:
+        self.folder = folder / make_key(LAYOUT_VERSION, np.dtype(dtype).str, *recipe).hex()
+        self.dtype = np.dtype(dtype)
+
+    def find(self, keys: Keys) -> Entries:
+        files: list[Path] = []
+        file_ids, table = np.full(len(keys), -1, np.int32), np.zeros(len(keys), ENTRY)
+        order = np.argsort(keys)
+        for listing in sorted(self.folder.glob("*.npy")):
+            if (listed := self._read_listing(listing)) is None:
+                continue
+            listed = listed[np.argsort(listed["key"])]
+            places = np.empty(len(keys), np.int64)
+            places[order] = listed["key"].searchsorted(keys[order]).clip(max=len(listed) - 1)
+            hits = (listed["key"][places] == keys) & (file_ids < 0)
+            file_ids[hits], table[hits] = len(files), listed[places[hits]]
+            files.append(listing.with_suffix(".bin"))
+        return Entries(files, self.dtype, file_ids, table)
+
+    def _read_listing(self, listing: Path) -> NDArray[Any] | None:
+        with suppress(OSError, ValueError, EOFError):  # what is damaged or gone is made again
+            listed = np.load(listing)
+            ends = listed["offset"] + listed["shape"].prod(1) * self.dtype.itemsize
+            whole = listed[ends <= listing.with_suffix(".bin").stat().st_size]
+            return whole if len(whole) else None
+        return None
+
+    @contextmanager
+    def writer(self) -> Iterator[Callable[[bytes, NDArray[Any]], None]]:
+        """Gives a function that adds an array of up to three dimensions under a key."""
+        shard = _Shard(self.folder / f"{time.time_ns()}-{secrets.token_hex(4)}.bin", self.dtype)
+        try:
+            yield shard.add
+        finally:
+            shard.close()
+
+
+class _Shard:
+    def __init__(self, path: Path, dtype: np.dtype[Any]) -> None:
+        self.path, self.dtype = path, dtype
+        self.file: BinaryIO | None = None
+        self.listed = np.zeros(0, ENTRY)
+        self.pending: list[tuple[Any, ...]] = []
+        self.committed_at = time.monotonic()
+
+    def add(self, key: bytes, array: NDArray[Any]) -> None:
+        with writing(self.path):
+            if self.file is None:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.file = self.path.open("wb")
+            offset = self.file.tell()
+            self.file.write(np.ascontiguousarray(array, self.dtype).data)
+            self.pending.append((key, offset, array.ndim, (*array.shape, 1, 1, 1)[:3]))
+            if time.monotonic() - self.committed_at > COMMIT_SECONDS:
+                self._commit(self.file)
+
+    def _commit(self, file: BinaryIO) -> None:
+        file.flush()
+        os.fsync(file.fileno())
+        self.listed, self.pending = np.concatenate([self.listed, np.array(self.pending, ENTRY)]), []
+        with atomic(self.path.with_suffix(".npy")) as listing:
+            np.save(listing, self.listed)
+        self.committed_at = time.monotonic()
+
+    def close(self) -> None:
+        if self.file is not None:
+            with writing(self.path), self.file:
+                self._commit(self.file)
+
+
+@dataclass
+class CacheJob:
+    """Entries that a data module wants in a store. The `FillCaches` callback sees to it."""
+
+    title: str
+    store: Store
+    keys: Keys
+    entry_bytes: NDArray[Any] | float  # an estimate, for each key or for all
+    # Takes places in `keys`, and yields each with its array. It yields None now and then during a long one.
+    produce: Callable[[NDArray[np.int64]], Iterable[tuple[int, NDArray[Any]] | None]]
+    use: Callable[[Entries], None]
+
+    def estimate_bytes(self, places: NDArray[np.int64]) -> int:
+        return math.ceil(np.broadcast_to(self.entry_bytes, len(self.keys))[places].sum())

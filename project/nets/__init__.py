@@ -1,0 +1,11 @@
+"""Plain `nn.Module`s: backbones, temporal heads and decoders."""
+
+from project.core.lazy import export_lazily
+
+__getattr__, __dir__ = export_lazily(
+    __name__,
+    {
+        "convnet": ["ConvNet"],
+        "temporal": ["DilatedConvolutions", "PerStep", "Pooling", "Recurrent"],
+    },
+)

@@ -1,0 +1,103 @@
+import copy
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from project.core.construct import source_code
+from project.core.errors import UserError
+from project.nets import pretrained as zoo
+from project.nets.normalize import Normalize
+from project.spec import DataSpec, InputSpec
+
+
+class Backbone(nn.Module):
+    """A network and its preprocessing: from pictures (B, C, H, W) or clips (B, C, L, H, W) to (B, width)."""
+
+    def __init__(self, net: nn.Module, spec: InputSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.normalize = Normalize(spec.mean, spec.std)
+        self.net = net if spec.clip_frames > 1 else net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # In a list, so that it is neither saved nor moved with this module.
+        self._fast: list[tuple[nn.Module, torch.device]] = []
+        self.width = self._measure_width()
+
+    @classmethod
+    def create(
+        cls,
+        source: str | nn.Module,
+        pretrained: bool | str,
+        data: DataSpec,
+        keep_head: bool = False,
+        clip_frames: int | None = None,
+    ) -> "Backbone":
+        """From a timm name, the name of a torchvision 3-D net, or a module."""
+        if isinstance(source, nn.Module):
+            net, spec = source, getattr(source, "input_spec", InputSpec(size=(224, 224)))
+            if isinstance(pretrained, str):
+                zoo.load_weights(net, pretrained)
+        elif zoo.is_clip_net(source):
+            net, spec = zoo.create_clip_net(source, pretrained)
+        else:
+            net = zoo.create_timm(source, pretrained, data.size, **({} if keep_head else {"num_classes": 0}))
+            spec = zoo.timm_input_spec(net)
+        wishes: dict[str, Any] = {"size": data.size, "fps": data.fps, "clip_frames": clip_frames}
+        spec = replace(spec, **{name: value for name, value in wishes.items() if value})
+        return cls(net, replace(spec, crop=None) if data.whole_picture else spec)
+
+    def example(self, count: int = 2) -> Tensor:
+        clip = (self.spec.clip_frames,) if self.spec.clip_frames > 1 else ()
+        shape = (count, len(self.spec.mean), *clip, *(self.spec.size or (224, 224)))
+        noise = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+        return noise.to(self.normalize.mean.device)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if not self._fast:
+            features = self.net(self.normalize(pixels))
+        else:
+            net, device = self._fast[0]
+            with torch.no_grad():
+                features = net(self.normalize(pixels).to(device)).to(pixels.device)
+        return features.flatten(2).mean(2) if features.ndim > 2 else features
+
+    def use_fast_copy(self, device: str | torch.device) -> None:
+        """While frozen, run a temporary copy on `device`, with BatchNorm folded into its convolutions."""
+        from torch.fx.experimental.optimization import fuse
+
+        if self._fast:
+            return
+        net = copy.deepcopy(self.net).eval().requires_grad_(False)
+        try:
+            net = fuse(net, inplace=True)
+        except Exception:  # not every network can be traced; those run as they are
+            net = copy.deepcopy(self.net).eval().requires_grad_(False)
+        layout = torch.channels_last if self.spec.clip_frames == 1 else torch.preserve_format
+        self._fast = [(net.to(device, memory_format=layout), torch.device(device))]  # type: ignore[call-overload]
+
+    def drop_fast_copy(self) -> None:
+        self._fast = []
+
+    def fingerprint(self) -> str:
+        """Changes whenever the features of a given picture could."""
+        digest = hashlib.blake2b(f"{self.net} {source_code(self.net)} {self.spec}".encode(), digest_size=16)
+        for name, tensor in self.net.state_dict().items():
+            digest.update(name.encode())
+            digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+    def _measure_width(self) -> int:
+        example = self.example(1)
+        self.eval()
+        try:
+            with torch.no_grad():
+                return self(example).shape[1]
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise UserError(
+                f"model.backbone cannot take input of shape {tuple(example.shape)}: {error} "
+                "Check data.image_size, and for video model.clip_frames."
+            ) from error
+        finally:
+            self.train()

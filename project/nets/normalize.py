@@ -1,0 +1,61 @@
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from project.core.ranks import world_size
+
+
+class Normalize(nn.Module):
+    """From (B, C, ...) pixels, as uint8 or as floats from 0 to 1, to what a network expects."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean), persistent=False)
+        self.register_buffer("std", torch.tensor(std), persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        shape = (-1,) + (1,) * (pixels.ndim - 2)
+        scale = 255 if pixels.dtype == torch.uint8 else 1
+        if pixels.ndim == 4 and not torch.compiler.is_exporting():
+            pixels = pixels.contiguous(memory_format=torch.channels_last)
+        return (pixels.to(self.mean.dtype) - scale * self.mean.view(shape)) / (scale * self.std.view(shape))
+
+
+class Standardize(nn.Module):
+    """Scales (N, D) frozen features by the mean and deviation of all that it has seen in training.
+
+    One learning rate then suits any extractor. Unlike BatchNorm it works for a batch of one, and gives the
+    same on any number of processes.
+    """
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(()))
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("variance", torch.ones(width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.training:
+            self._update(features.detach().float())
+        # The floor keeps a nearly constant feature from being blown up.
+        return (features - self.mean) * (self.variance + 0.01 * self.variance.mean() + 1e-12).rsqrt()
+
+    def _update(self, features: Tensor) -> None:
+        offsets = features - self.mean
+        sums = torch.stack([torch.ones_like(offsets), offsets, offsets.square()]).sum(1)
+        if world_size() > 1:
+            dist.all_reduce(sums)
+        count = self.count + sums[0, 0]
+        shift = sums[1] / count
+        self.variance.copy_(((self.variance * self.count + sums[2]) / count - shift.square()).clamp(min=0))
+        self.mean += shift
+        self.count.copy_(count)

@@ -1,0 +1,63 @@
+"""Classification losses. Targets of `BLANK` add nothing, and a batch with no others has a loss of 0."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from project.core.errors import require, require_range
+from project.spec import BLANK, DataSpec
+
+ClassWeights = Literal["balanced"] | list[float] | dict[str, float] | None
+
+
+def resolve_class_weights(weights: ClassWeights, data: DataSpec) -> Tensor | None:
+    """A weight for each class. `balanced` is the inverse frequency, scaled so that a sample averages 1."""
+    values: Sequence[float]
+    if weights is None:
+        return None
+    if weights == "balanced":
+        counts = data.class_counts or [1] * len(data.classes)
+        present = sum(count > 0 for count in counts)
+        values = [sum(counts) / (present * count) if count else 1.0 for count in counts]
+    elif isinstance(weights, dict):
+        by_name = {str(name): weight for name, weight in weights.items()}
+        unknown = sorted(set(by_name) - set(data.classes))
+        require(not unknown, f"model.class_weights names classes that the data lacks: {', '.join(unknown)}.")
+        values = [by_name.get(name, 1.0) for name in data.classes]
+    else:
+        values = list(weights)
+    require(
+        len(values) == len(data.classes),
+        f"model.class_weights has {len(values)} numbers, but the data has {len(data.classes)} classes.",
+    )
+    require_range("Each of model.class_weights", min(values), 0)
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def summed_cross_entropy(
+    logits: Tensor, target: Tensor, class_weights: Tensor | None = None, label_smoothing: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """The summed loss of (B, K, ...) logits, and the summed weight by which to divide it for the mean.
+
+    `target` holds class numbers (B, ...) or shares of each class (B, K).
+    """
+    soft = target.is_floating_point()
+    total = F.cross_entropy(
+        logits.float(),
+        target,
+        class_weights,
+        ignore_index=-100 if soft else BLANK,
+        reduction="sum",
+        label_smoothing=label_smoothing,
+    )
+    if soft:
+        return total, (target if class_weights is None else target * class_weights).sum()
+    labelled = target != BLANK
+    return total, (labelled if class_weights is None else class_weights[target] * labelled).sum()
+
+
+def safe_mean(total: Tensor, weight: Tensor) -> Tensor:
+    return total / weight.where(weight > 0, 1)

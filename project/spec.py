@@ -1,0 +1,54 @@
+"""The two plain records that pass between data and models. Checkpoints hold both."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from project.core.errors import require
+
+Batch = dict[str, Any]  # `input`, `target` and `index`; a task may add more
+Split = Literal["train", "val", "test", "predict"]
+BLANK = -1  # the target of what has no label: padding, a gap in a timeline, an ignored pixel
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """What the data tells the model."""
+
+    classes: list[str]
+    dense: bool = False  # a label for each step or pixel, not one for the sample
+    background: int | None = None  # the class that fills a timeline's gaps
+    channels: int = 3
+    encoded: bool = False  # samples are the user's own features, `channels` wide
+    class_counts: list[int] | None = None  # in the training split
+    mean: list[float] | None = None  # the data's own normalisation, which beats the backbone's
+    std: list[float] | None = None
+    # Wishes from the data's config, which beat the backbone's own.
+    size: tuple[int, int] | None = None
+    whole_picture: bool = False
+    fps: float | None = None
+    window: int | None = None  # steps of a video that are trained on at once
+    aliases: dict[str, int] = field(default_factory=dict)  # other names of the classes
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """What the model tells the loaders."""
+
+    size: tuple[int, int] | None = None  # height and width; None takes any
+    crop: float | None = 1.0  # the central share that evaluation keeps; None resizes the whole picture
+    interpolation: str = "bilinear"
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    fps: float | None = None
+    clip_frames: int = 1  # frames in one step of a video
+
+
+def height_and_width(size: int | list[int] | tuple[int, int] | None, key: str) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    sides = [size, size] if isinstance(size, int) else size
+    require(
+        len(sides) == 2 and all(1 <= side <= 16384 for side in sides),
+        f"{key} must be a number from 1 to 16384, or [height, width], not {size}.",
+    )
+    return sides[0], sides[1]
