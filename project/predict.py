@@ -65,6 +65,7 @@ class Predictor:
             with torch.inference_mode():
                 samples = self.model.predict_step(move_data_to_device(batch, self.model.device))
             for sample, rows in zip(batch["index"].tolist(), samples, strict=True):
+                require("error" not in rows[0], rows[0].get("error", ""))
                 yield from ({"path": self.data.index.shown(sample)} | row for row in rows)
 
 

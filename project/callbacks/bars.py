@@ -53,6 +53,6 @@ class BatchBar(pl.Callback):
     def on_predict_end(self, *args: Any) -> None:
         self._open.close()
 
-    on_validation_start = on_test_start = on_predict_start
-    on_validation_batch_end = on_test_batch_end = on_predict_batch_end
-    on_validation_end = on_test_end = on_exception = on_predict_end
+    on_validation_start = on_test_start = on_predict_start  # type: ignore[assignment]
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end  # type: ignore[assignment]
+    on_validation_end = on_test_end = on_exception = on_predict_end  # type: ignore[assignment]

@@ -60,10 +60,10 @@ class PredictionWriter(pl.Callback):
                 rows[:] = [truth | {"prediction": row.pop("label", "")} | row for row in rows]
         self._collect(trainer, samples, batch)
 
-    on_test_batch_end = on_validation_batch_end
+    on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]
 
     def _collect(self, trainer: pl.Trainer, samples: list[list[Row]], batch: Any) -> None:
-        by_sample = dict(zip(batch["index"].tolist(), samples, strict=True))
+        by_sample = dict(zip(batch["index"].tolist(), samples, strict=False))
         by_sample |= {sample: [{"error": reason}] for sample, reason in batch["unreadable"].items()}
         own = [
             {"path": self.index.shown(sample)}
@@ -92,10 +92,11 @@ class PredictionWriter(pl.Callback):
         """A name inside the output folder for each input. Inputs that share a stem keep their suffixes."""
         paths = [PurePosixPath(self.index.name(row)) for row in range(len(self.index))]
         paths = [
-            PurePosixPath(*(part for part in path.parts if part not in ("/", "..")) or "_") for path in paths
+            PurePosixPath(*[part for part in path.parts if part not in ("/", "..")] or "_") for path in paths
         ]
         stems = Counter(str(path.with_suffix("")).casefold() for path in paths)
-        names, taken = [], set()
+        names: list[str] = []
+        taken = set()
         for path in paths:
             name = str(path.with_suffix("") if stems[str(path.with_suffix("")).casefold()] == 1 else path)
             while name.casefold() in taken:

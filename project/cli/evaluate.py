@@ -25,7 +25,7 @@ def run(request: Request) -> None:
     model.connect(data)
     split = "val" if request.command == "validate" else "test"
     writers = [PredictionWriter(expand(request.predictions))] if request.predictions else []
-    whole = {"limit_val_batches": None, "limit_test_batches": None} if request.config else {}
+    whole: dict[str, Any] = {"limit_val_batches": None, "limit_test_batches": None} if request.config else {}
     typed = {key.removeprefix("trainer.") for key, _ in request.keys}
     trainer = make_trainer(
         config, [BatchBar(), *writers], **{k: v for k, v in whole.items() if k not in typed}

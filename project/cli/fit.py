@@ -113,6 +113,7 @@ def _connect(model: Any, data: Any, config: Config, resume: Resume | None) -> No
     if config["init_from"] and not resume:
         model.start_from(read_checkpoint(config["init_from"]), data)
     model.connect(data)
+    data.require_a_batch()
 
 
 def _saves(config: Config) -> bool:

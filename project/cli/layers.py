@@ -6,8 +6,9 @@ hand an SGD the weight decay of the AdamW before it.
 
 import inspect
 import logging
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from project.cli import schema
 from project.cli.yaml_text import parse_yaml
@@ -146,16 +147,24 @@ def _nearest(name: str, cls: type, arguments: dict[str, Any], prefix: str) -> st
     return near.replace("mean ", f"mean {prefix}") or f" There are: {', '.join(schema.parameters(cls))}."
 
 
-def with_defaults(value: Any) -> Any:
+def with_defaults(value: Any, annotation: Any = Any) -> Any:
     """A value in which every class states all its arguments, so that no later default can change it."""
     if isinstance(value, list):
         return [with_defaults(item) for item in value]
     if not is_node(value):
         return value
-    defaults = {
-        name: plain
-        for name, (_, default) in schema.parameters(_class_of(value)).items()
-        if (plain := _plain_default(default)) is not None or default is None
+    known, arguments = schema.parameters(_class_of(value)), {}
+    if (
+        get_origin(annotation) is Callable
+    ):  # its owner supplies the first arguments, such as an optimizer's params
+        known = dict(list(known.items())[len(get_args(annotation)[0]) :])
+    for name, (_, default) in known.items():
+        if (plain := _plain_default(default)) is not None or default is None:
+            arguments[name] = plain
+        given = name in value["init_args"] or name == "**"
+        require(given or default is not inspect.Parameter.empty, f"{value['class_path']} needs {name}.")
+    arguments = {
+        name: with_defaults(item, known.get(name, schema.Parameter()).annotation)
+        for name, item in (arguments | value["init_args"]).items()
     }
-    arguments = {name: with_defaults(item) for name, item in (defaults | value["init_args"]).items()}
     return {"class_path": value["class_path"], "init_args": arguments}

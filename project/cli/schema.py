@@ -134,7 +134,7 @@ def _parser_for(annotation: Any) -> ArgumentParser:
 
 
 def in_words(annotation: Any) -> str:
-    words = []
+    words: list[str] = []
     for option in options(annotation):
         if get_origin(option) is Literal:
             words += map(str, get_args(option))

@@ -146,7 +146,7 @@ def require_trust(value: Any, trust: Sequence[str]) -> None:
 def construct(value: Any, trust: Sequence[str] = ()) -> Any:
     """Build what a plain value describes, from this package, a few torch classes and the `trust` modules.
 
-    An optimizer still lacks its parameters, so it becomes a `partial`.
+    A class that lacks required arguments, as an optimizer lacks its parameters, becomes a `partial`.
     """
     trust = [trust] if isinstance(trust, str) else trust
     require_trust(value, trust)
@@ -180,7 +180,6 @@ def _construct(value: Any, trust: Sequence[str]) -> Any:
         signature.bind(None, **arguments)
     except TypeError as error:
         require("missing" in str(error), f"{value['class_path']} {error}.")
-        require(issubclass(cls, torch.optim.Optimizer), f"{value['class_path']} is {error}.")
         return partial(cls, **arguments)
     built = cls(**arguments)
     if not isinstance(built, Recorded) and hasattr(built, "__dict__"):

@@ -48,7 +48,7 @@ def ends_step(trainer: pl.Trainer, batch_idx: int) -> bool:
 
 def ends_row(trainer: pl.Trainer, batch_idx: int) -> bool:
     """Whether the batch that has just been trained on closes a row of the log."""
-    every = trainer.log_every_n_steps
+    every = trainer.log_every_n_steps  # type: ignore[attr-defined]
     due = every > 0 and trainer.global_step % every == 0
     last = trainer.is_last_batch or trainer.should_stop or trainer.global_step == trainer.max_steps
     return (due or last) and ends_step(trainer, batch_idx)

@@ -113,6 +113,11 @@ class DataModule(ServingModule):
     def probe(self, stage: str) -> None:
         """Look at the files, as far as that is cheap, so that a bad one is found before training."""
 
+    def inspect(self, row: int) -> tuple[dict[str, float], torch.Tensor | None]:
+        """For `check`: read all of a sample. Return its sizes by name, and a picture of it if there is one."""
+        self.load(row, training=False)
+        return {}, None
+
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterable[CacheJob]:
         """What should be cached before `rows` are served. `encoder` is the model's frozen part, if any."""
         return ()
@@ -234,4 +239,3 @@ class DataModule(ServingModule):
             log.warning(
                 f"These groups are in more than one split, which flatters the scores: {some(leaking)}."
             )
-        self.require_a_batch()

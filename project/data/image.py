@@ -25,6 +25,7 @@ from project.data.pictures import (
     resize,
     to_tensor,
 )
+from project.data.splits import TRAIN
 from project.data.store import CacheJob, Encoder, file_identity
 from project.spec import height_and_width
 
@@ -130,10 +131,10 @@ class ImageData(DataModule):
         pixels = to_tensor(image) if takes_whole_picture(augment) else evaluation_view(image, self.input_spec)
         return apply_augment(augment, pixels, size)
 
-    def measure(self, row: int) -> dict[str, float]:
+    def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:
         with self.open(row) as picture:
-            picture.rgb()
-            return {"width": picture.width, "height": picture.height}
+            sizes = {"width": float(picture.width), "height": float(picture.height)}
+        return sizes, self.pixels(row, training=self.index.splits[row] == TRAIN)
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
         self.cache, self.loads_quickly = None, False

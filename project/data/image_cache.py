@@ -14,7 +14,7 @@ from torch import Tensor
 from project.core.construct import describe, source_code
 from project.core.errors import UnreadableError, require
 from project.core.seeds import derive_seed, reseed
-from project.data.augment import apply_augment, crops_at_random, takes_whole_picture
+from project.data.augment import SPARE, apply_augment, crops_at_random, takes_whole_picture
 from project.data.index import SPLITS, Rows
 from project.data.loader import Batches, Sample, make_loader, stack
 from project.data.pictures import covering_size, resize, to_tensor
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from project.data.image import ImageData
 
 ENCODE_BATCH = 16
-SPARE = 0.7  # cached pixels are large enough for a crop of this share of each side to need no enlarging
 
 
 class ImageCache:

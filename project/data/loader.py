@@ -79,8 +79,12 @@ def suitable_workers(device: torch.device, processes: int) -> int:
 
 
 def make_loader(
-    batches: Dataset[Any], draws: Iterable[Any], workers: int, pin: bool = False, persistent: bool = False
-) -> DataLoader[Batch]:
+    batches: Dataset[Any],
+    draws: Iterable[Any] | None,
+    workers: int,
+    pin: bool = False,
+    persistent: bool = False,
+) -> DataLoader[Any]:
     return DataLoader(
         batches,
         batch_size=None,

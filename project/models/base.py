@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.core import ranks
+from project.core.errors import UnreadableError
 from project.core.progress import ends_row, log_row
 from project.models.metrics import Accuracy, Confusion, Tally
 from project.models.trainable import TrainableModule
@@ -94,13 +95,20 @@ class Task(TrainableModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
         # A process that has run out of samples gets empty batches, to stay in step with the others.
-        return self._counted_step(batch, "evaluation") if len(batch["index"]) else None
+        try:
+            return self._counted_step(batch, "evaluation") if len(batch["index"]) else None
+        except UnreadableError as error:  # a sample that is decoded as a stream, and so is alone in its batch
+            self.trainer.datamodule.note_unreadable(int(batch["index"]), str(error))  # type: ignore[attr-defined]
+            return None
 
     def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
         return self.validation_step(batch, batch_idx)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[list[Row]]:
-        return self.rows(self.infer(batch), batch) if len(batch["index"]) else []
+        try:
+            return self.rows(self.infer(batch), batch) if len(batch["index"]) else []
+        except UnreadableError as error:
+            return [[{"error": str(error)}]]
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if not ends_row(self.trainer, batch_idx):

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from project.core.errors import require_range
 from project.models.base import Task
 from project.nets.backbone import Backbone
-from project.nets.normalize import Standardize
 from project.optim.losses import ClassWeights, resolve_class_weights, safe_mean, summed_cross_entropy
 from project.spec import DataSpec
 
@@ -50,11 +49,6 @@ class FeatureClassifier(Task):
     def create_backbone(self, data: DataSpec, **options: Any) -> Backbone:
         source, pretrained, _ = self._sources
         return Backbone.create(source, False if self.weights_follow else pretrained, data, **options)
-
-    def create_scaler(self, width: int) -> nn.Module:
-        """Features that hold still are standardised. Those of a backbone in training would drift away."""
-        fixed = self.data_spec.encoded or (self.freeze_setting is True and not self.unfreeze_at_epoch)
-        return Standardize(width) if fixed else nn.Identity()
 
     def on_built(self) -> None:
         weights = resolve_class_weights(self._sources[2], self.data_spec)

@@ -32,11 +32,11 @@ class ImageClassifier(FeatureClassifier):
         self.mix_alphas = {v2.MixUp: mixup, v2.CutMix: cutmix}
 
     def build(self, data: DataSpec) -> InputSpec:
+        require(not (data.dense or data.window), "ImageClassifier needs pictures with one label each.")
         self.backbone = self.create_backbone(data, keep_head=self.keep_head)
         if self.keep_head:
             self._take_pretrained_head(data)
         else:
-            self.scaler = self.create_scaler(self.backbone.width)
             self.classifier: nn.Module = nn.Linear(self.backbone.width, len(data.classes))
         count = len(self.data_spec.classes)
         mixers = [kind(alpha=alpha, num_classes=count) for kind, alpha in self.mix_alphas.items() if alpha]
@@ -46,7 +46,7 @@ class ImageClassifier(FeatureClassifier):
     def forward(self, images: Tensor) -> Tensor:
         """From (B, C, H, W) pixels, or their cached (B, D) features, to (B, K) logits."""
         features = images if images.ndim == 2 else self.backbone(images)
-        return self.classifier(self.dropout(self.scaler(features)))
+        return self.classifier(self.dropout(features))
 
     def step(self, batch: Batch) -> dict[str, Any]:
         images, target = batch["input"], batch["target"]
@@ -74,6 +74,6 @@ class ImageClassifier(FeatureClassifier):
         classes, aliases = timm_classes(net)
         if data.classes != classes:
             self.data_spec = replace(data, classes=classes, aliases=aliases, class_counts=None)
-        self.scaler, self.classifier = nn.Identity(), net.get_classifier()
+        self.classifier = net.get_classifier()
         net.reset_classifier(0)
         self.backbone.width = net.head_hidden_size

@@ -95,7 +95,7 @@ class StoredModule(Recorded, pl.LightningModule):
     ) -> Self:
         """The model in a checkpoint or run folder, in eval mode. `arguments` beat the stored ones."""
         checkpoint = read_checkpoint(checkpoint_path)
-        node = checkpoint.get("model")
+        node: Any = checkpoint.get("model")
         if not is_node(node):
             raise UserError(f"{checkpoint_path} does not say which model it holds.")
         stored = {name: value for name, value in node["init_args"].items() if name not in arguments}

@@ -20,7 +20,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.spec = spec
         self.normalize = Normalize(spec.mean, spec.std)
-        self.net = net if spec.clip_frames > 1 else net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.net = net if spec.clip_frames > 1 else net.to(memory_format=torch.channels_last)
         # In a list, so that it is neither saved nor moved with this module.
         self._fast: list[tuple[nn.Module, torch.device]] = []
         self.width = self._measure_width()

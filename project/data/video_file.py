@@ -1,0 +1,151 @@
+"""Decoding video files: frames by their timestamps, upright, and scaled only if they are wanted."""
+
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from project.core.errors import UnreadableError
+from project.data.pictures import MAX_PIXELS
+
+SUFFIXES = ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .ts .mts .m2ts .wmv .flv .ogv .3gp .mxf"
+# Containers only: a playlist could make FFmpeg open other files, or the network.
+SAFE_OPTIONS = {
+    "format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf,flv,ogg,mxf",
+    "protocol_whitelist": "none",
+}
+MAX_HOURS = 100
+TOLERANCE = 1e-3  # seconds; Matroska rounds timestamps to milliseconds
+# A row for each frame in the order shown, and one for the end: seconds from the first frame, the
+# timestamp (NaN where the file has none to trust), and whether decoding can start there.
+Timing = NDArray[np.float64]
+SizeRule = Callable[[int, int], tuple[int, int]]  # from an upright frame's height and width to those wanted
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container and its picture stream. Failing within the block raises `UnreadableError`."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode) or not status.st_size:
+            raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a file")
+        with (
+            path.open("rb") as file,
+            av.open(file, "r", container_options=dict(SAFE_OPTIONS), metadata_errors="ignore") as container,
+        ):
+            streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
+            if not streams:
+                raise ValueError("it holds no video" + (", only audio" if container.streams.audio else ""))
+            best = container.streams.best("video")
+            stream: Any = best if best in streams else streams[0]
+            if stream.codec_context is None:
+                raise ValueError("its codec is unknown")
+            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
+                raise ValueError(f"its frames have more than {MAX_PIXELS:,} pixels")
+            yield container, stream
+    except av.FFmpegError as error:
+        reason = f"it is truncated, damaged or not a video ({error.strerror})"
+        raise UnreadableError(f"{path} cannot be read: {reason}.") from error
+    except (OSError, ValueError) as error:
+        raise UnreadableError(
+            f"{path} cannot be read: {getattr(error, 'strerror', None) or error}."
+        ) from error
+
+
+def read_timing(path: Path) -> Timing:
+    """From the packets, without decoding them. A header's frame count and rate may be absent or wrong."""
+    with _opened(path) as (container, stream):
+        packets, file_end = [], 0.0
+        for packet in container.demux():
+            if not packet.size:
+                continue
+            if packet.is_corrupt:
+                raise ValueError("it is truncated or damaged")
+            if (stamp := packet.pts if packet.pts is not None else packet.dts) is not None:
+                unit = packet.time_base
+                file_end = max(file_end, (stamp + (packet.duration or 0)) * unit.numerator / unit.denominator)
+            if packet.stream_index == stream.index and not packet.is_discard:
+                packets.append(
+                    (np.nan if packet.pts is None else packet.pts, packet.is_keyframe, packet.duration or 0)
+                )
+        if not packets:
+            raise ValueError("it holds no frames")
+        timing = _timing(np.array(packets, np.float64), stream, container.format.name)
+        declared = (container.duration or 0) / av.time_base
+        if file_end and file_end < declared - max(0.25, 2 * np.diff(timing[:, 0]).max()):
+            raise ValueError(f"it is truncated: it ends after {file_end:.1f} of its {declared:.1f} seconds")
+        if timing[-1, 0] > MAX_HOURS * 3600:
+            raise ValueError(f"it is longer than {MAX_HOURS} hours")
+        return timing
+
+
+def _timing(packets: NDArray[np.float64], stream: Any, container: str) -> Timing:
+    stamps, keyframes, lengths = packets[np.argsort(packets[:, 0], kind="stable")].T
+    usual = 1 / float(stream.guessed_rate or stream.average_rate or 25)
+    if (np.diff(stamps) > 0).all() and not np.isnan(stamps[0]):
+        seconds = (stamps - stamps[0]) * float(stream.time_base)
+        last = lengths[-1] * float(stream.time_base) or usual
+    else:
+        seconds, last = np.arange(len(stamps)) * usual, usual
+        stamps = np.full_like(stamps, np.nan)
+    if container == "avi" and stream.codec_context.has_b_frames:  # its stamps are in the order of decoding
+        stamps = np.full_like(stamps, np.nan)
+    if container in ("mpeg", "mpegts"):  # these have no index, so a seek may land anywhere
+        keyframes = np.zeros_like(keyframes)
+    return np.vstack([np.column_stack([seconds, stamps, keyframes]), [seconds[-1] + last, np.nan, 0]])
+
+
+def frames_shown(starts: NDArray[np.float64], times: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The frame that is on screen at each time. Each is shown from its own start until the next one's."""
+    return (starts.searchsorted(times + TOLERANCE, side="right") - 1).clip(0, len(starts) - 1)
+
+
+def read_frames(
+    path: Path, timing: Timing, times: NDArray[np.float64], size: SizeRule, interpolation: str = "bilinear"
+) -> Iterator[NDArray[np.uint8]]:
+    """The (H, W, 3) frames on screen at the ascending `times`."""
+    numbers, repeats = np.unique(frames_shown(timing[:-1, 0], times), return_counts=True)
+    reformatter, method = VideoReformatter(), "BICUBIC" if interpolation == "bicubic" else "BILINEAR"
+    with _opened(path) as (container, stream):
+        stream.codec_context.thread_type = "AUTO"
+        stretch = float(stream.sample_aspect_ratio or 1)
+        for frame, count in zip(_decode(container, stream, timing, numbers), repeats.tolist(), strict=False):
+            turns = round(frame.rotation / 90) % 4
+            shape = (frame.height, max(round(frame.width * stretch), 1))
+            height, width = size(*shape[::-1])[::-1] if turns % 2 else size(*shape)
+            scaled = reformatter.reformat(frame, width, height, "rgb24", interpolation=method, threads=1)
+            yield from [np.rot90(scaled.to_ndarray(), turns)] * count
+
+
+def _decode(container: Any, stream: Any, timing: Timing, numbers: NDArray[np.int64]) -> Iterator[Any]:
+    """The frames of these ascending numbers."""
+    stamped = not np.isnan(timing[0, 1])
+    goals = timing[numbers, 1] if stamped else numbers
+    keyframes = np.flatnonzero(timing[: numbers[0] + 1, 2])
+    if stamped and len(keyframes) > 2:
+        # One keyframe early: some containers seek by the time of decoding, and some groups are open.
+        container.seek(int(timing[keyframes[-2], 1]), stream=stream)
+    # In H.264 a frame that no other refers to can be left out safely.
+    may_skip = stamped and stream.codec_context.name == "h264"
+    done, count, frame = 0, 0, None
+    for packet in container.demux(stream):
+        if may_skip and packet.pts is not None:
+            wanted = goals[min(goals.searchsorted(packet.pts), len(goals) - 1)] == packet.pts
+            stream.codec_context.skip_frame = "DEFAULT" if wanted else "NONREF"
+        for frame in packet.decode():
+            place = frame.pts if stamped else count
+            count += 1
+            while place is not None and place >= goals[done]:
+                yield frame
+                if (done := done + 1) == len(goals):
+                    return
+    # A cut file can end in a few frames that refer to what was cut off.
+    if frame is None or numbers[done] < len(timing) - 10:
+        raise ValueError(f"it is truncated or damaged after {timing[numbers[done], 0]:.1f} seconds")
+    yield from [frame] * (len(goals) - done)

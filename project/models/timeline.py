@@ -1,0 +1,74 @@
+"""Timelines as segments, and the scores of Lea et al. (2017) that compare them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from project.models.metrics import Ratios
+from project.spec import BLANK
+
+OVERLAPS = {"f1_10": 0.1, "f1_25": 0.25, "f1_50": 0.5}
+
+
+class Segment(NamedTuple):
+    label: int
+    start: int
+    end: int  # the step after its last
+
+
+def segments(labels: NDArray[np.int64]) -> list[Segment]:
+    """Neighbouring equal steps, merged."""
+    bounds = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)]
+    return [Segment(int(labels[start]), start, end) for start, end in zip(bounds, bounds[1:], strict=False)]
+
+
+class SegmentScores(Ratios):
+    """Segment F1 over all videos, at three least overlaps; and the mean of the videos' edit scores.
+
+    Unlabelled steps separate segments, whatever was predicted there. The background makes no segments.
+    """
+
+    def __init__(self, background: int | None = None) -> None:
+        super().__init__([*OVERLAPS, "segments", "edit"])
+        self.unscored = (BLANK, background)
+
+    def update(self, logits: Tensor, target: Tensor) -> None:  # type: ignore[override]
+        predicted = logits.max(1).indices.where(target != BLANK, BLANK)
+        for pair in zip(predicted.cpu().numpy(), target.cpu().numpy(), strict=True):
+            said, true = ([s for s in segments(labels) if s.label not in self.unscored] for labels in pair)
+            if said or true:
+                hits = [_hits(said, true, overlap) for overlap in OVERLAPS.values()]
+                counts = [*hits, len(said) + len(true), _edit_score(said, true), 1]
+                self.sums += torch.tensor(counts, dtype=self.sums.dtype, device=self.sums.device)
+
+    def compute(self) -> dict[str, float]:
+        *hits, count, edit, videos = self.sums.tolist()
+        f1 = {name: 2 * found / max(count, 1) for name, found in zip(OVERLAPS, hits, strict=True)}
+        return f1 | {"edit": edit / max(videos, 1)}
+
+
+def _hits(said: list[Segment], true: list[Segment], least_overlap: float) -> int:
+    """True segments that are the best match of some prediction. Each counts once."""
+    if not true:
+        return 0
+    labels, starts, ends = np.array(true).T
+    found = set()
+    for label, start, end in said:
+        shared = np.minimum(ends, end) - np.maximum(starts, start)
+        overlap = (labels == label) * shared / (np.maximum(ends, end) - np.minimum(starts, start))
+        if overlap.max() >= least_overlap:
+            found.add(overlap.argmax())
+    return len(found)
+
+
+def _edit_score(said: list[Segment], true: list[Segment]) -> float:
+    """One minus the Levenshtein distance of the two orders of labels, as a share of the longer."""
+    labels, places = np.array([segment.label for segment in said]), np.arange(len(said) + 1)
+    distances = places
+    for done, segment in enumerate(true, start=1):
+        best = np.r_[done, np.minimum(distances[1:] + 1, distances[:-1] + (labels != segment.label))]
+        distances = np.minimum.accumulate(best - places) + places  # or come from the left, by insertions
+    return 1 - int(distances[-1]) / max(len(said), len(true))

@@ -1,0 +1,157 @@
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from project.core.errors import require, require_range
+from project.models.base import Row
+from project.models.extractor import FeatureClassifier
+from project.models.timeline import SegmentScores, segments
+from project.nets.normalize import Standardize
+from project.nets.temporal import DilatedConvolutions
+from project.optim.losses import summed_cross_entropy
+from project.spec import Batch, DataSpec, InputSpec
+
+DEFAULT_FPS = 8.0
+FRAMES_AT_ONCE = 32  # in evaluation
+WINDOWS_AT_ONCE = 8
+
+
+class VideoClassifier(FeatureClassifier):
+    """A label for each step of a video, or one for all of it: an extractor, then a temporal head.
+
+    Args:
+        head: A temporal head. It is given the features' width as its first argument.
+        clip_frames: Frames in a step. Unset, it is 1 for an image model and 16 for a 3-D net.
+        reduction: `mean` over the labelled steps, or the `sum` over steps of the batch's mean.
+        freeze: `true` freezes the extractor, `false` trains it too; a list freezes the parts of those names.
+    """
+
+    drawn_by = "TimelinePictures"
+
+    def __init__(
+        self,
+        head: Callable[[int], nn.Module] = DilatedConvolutions,
+        clip_frames: int | None = None,
+        reduction: Literal["mean", "sum"] = "mean",
+        freeze: bool | list[str] = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(freeze=freeze, **kwargs)
+        require_range("model.clip_frames", clip_frames, 1, 1024)
+        self.make_head, self.clip_frames, self.reduction = head, clip_frames, reduction
+
+    def build(self, data: DataSpec) -> InputSpec:
+        require(data.window, "VideoClassifier needs videos. Use it with VideoData.")
+        if data.encoded:
+            spec, width = InputSpec(fps=data.fps), data.channels
+        else:
+            self.backbone = self.create_backbone(data, clip_frames=self.clip_frames)
+            spec, width = self.backbone.spec, self.backbone.width
+        # Features that hold still are standardised. Those of an extractor in training would drift away.
+        still = data.encoded or (self.freeze_setting is True and not self.unfreeze_at_epoch)
+        self.scaler = Standardize(width) if still else nn.Identity()
+        self.head: Any = self.make_head(width)
+        self.classifier = nn.Linear(self.head.out_features, len(data.classes))
+        return replace(spec, fps=spec.fps or DEFAULT_FPS)
+
+    def forward(self, steps: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Logits: (B, K, T) for timelines, or (B, K) for whole videos.
+
+        `steps` are frames (B, T, C, H, W), clips (B, T, C, L, H, W) or features (B, T, D).
+        """
+        if mask is None:
+            return self.classify(self.encode(steps.flatten(0, 1)).unflatten(0, steps.shape[:2]))
+        real = self.encode(steps[mask])  # so that no statistic sees the padding
+        padded = real.new_zeros(*mask.shape, real.shape[1]).index_put((mask,), real)
+        return self.classify(padded, mask)
+
+    def encode(self, steps: Tensor) -> Tensor:
+        return self.scaler(steps if steps.ndim == 2 else self.backbone(steps))
+
+    def classify(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        logits = self.classifier(self.head(self.dropout(features), mask)).mT
+        if self.data_spec.dense:
+            return logits
+        return logits.mean(2) if mask is None else (logits * mask[:, None]).sum(2) / mask.sum(1, keepdim=True)
+
+    def step(self, batch: Batch) -> dict[str, Any]:
+        if self.training:
+            steps = torch.arange(batch["input"].shape[1], device=self.device)
+            logits = self(batch["input"], steps < batch["length"][:, None])
+        else:
+            logits = self.infer(batch)
+        if self.reduction == "mean":
+            return self.cross_entropy(logits, batch["target"])
+        total, _ = summed_cross_entropy(logits, batch["target"], self.class_weights, self.label_smoothing)
+        return {"loss": total / len(logits), "logits": logits}
+
+    def infer(self, batch: Batch) -> Tensor:
+        """Whole videos, each by itself. A long one arrives as a stream of pieces."""
+        results = []
+        for video, length in zip(batch["input"], batch["length"].tolist(), strict=True):
+            if isinstance(video, Tensor):
+                at_once = length if video.ndim == 2 else max(FRAMES_AT_ONCE // self.input_spec.clip_frames, 1)
+                video = video[:length].split(at_once)
+            features = torch.empty(0)
+            for number, piece in enumerate(self.encode(piece.to(self.device)) for piece in video):
+                if number == 0:  # one block: many small ones among the frames would fragment the heap
+                    features, done = piece.new_empty(length, piece.shape[1]), 0
+                features[done : done + len(piece)] = piece
+                done += len(piece)
+            results.append(self._over_windows(features))
+        return nn.utils.rnn.pad_sequence(results, batch_first=True).movedim(-1, 1)
+
+    def _over_windows(self, features: Tensor) -> Tensor:
+        """(T, K) or (K) logits: the mean over half-overlapping windows of the length that was trained on."""
+        length = len(features)
+        window = min(self.data_spec.window or length, length)
+        starts = [*range(0, length - window, max(window // 2, 1)), length - window]
+        logits = [
+            self.classify(torch.stack([features[s : s + window] for s in starts[at : at + WINDOWS_AT_ONCE]]))
+            for at in range(0, len(starts), WINDOWS_AT_ONCE)
+        ]
+        by_window = torch.cat(logits).float()
+        if not self.data_spec.dense:
+            return by_window.log_softmax(1).logsumexp(0) - math.log(len(starts))
+        total, count = by_window.new_zeros(length, by_window.shape[1]), by_window.new_zeros(length, 1)
+        for start, window_logits in zip(starts, by_window, strict=True):
+            total[start : start + window] += window_logits.T
+            count[start : start + window] += 1
+        return total / count
+
+    def metrics(self, training: bool) -> dict[str, Metric]:
+        timelines = self.data_spec.dense and not training
+        return super().metrics(training) | (
+            {"segments": SegmentScores(self.data_spec.background)} if timelines else {}
+        )
+
+    def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
+        if not self.data_spec.dense:
+            return super().rows(logits, batch)
+        seconds = self.input_spec.clip_frames / (self.input_spec.fps or DEFAULT_FPS)
+        confidences, labels = (values.cpu().numpy() for values in logits.float().softmax(1).max(1))
+        return [
+            [
+                {
+                    "start": start * seconds,
+                    "end": min(end * seconds, float(batch["duration"][video])),
+                    "label": self.data_spec.classes[label],
+                    "confidence": float(confidences[video, start:end].mean()),
+                }
+                for label, start, end in segments(labels[video, :length])
+            ]
+            for video, length in enumerate(batch["length"].tolist())
+        ]
+
+    def freezable_parts(self) -> list[nn.Module]:
+        return [] if self.data_spec.encoded and self.freeze_setting is True else super().freezable_parts()
+
+    def example_input(self) -> Tensor:
+        if self.data_spec.encoded:
+            return torch.linspace(0, 1, 6 * self.data_spec.channels, device=self.device).view(2, 3, -1)
+        return self.backbone.example(6).unflatten(0, (2, 3))
