@@ -14,7 +14,7 @@ from project.data.base import DataModule
 from project.models.base import Row, Task
 
 # These belong to training, or to the machine that trained.
-LEFT_BEHIND = {"model": ("backbone_device",), "data": ("augment", "cache_dir", "num_workers", "decoder")}
+LEFT_BEHIND = {"model": ("backbone_device",), "data": ("augment", "cache_dir", "num_workers")}
 
 
 class Predictor:

@@ -17,6 +17,7 @@ class DataSpec:
     classes: list[str]
     dense: bool = False  # a label for each step or pixel, not one for the sample
     background: int | None = None  # the class that fills a timeline's gaps
+    mask_values: list[int] | None = None  # what a mask holds for each class
     channels: int = 3
     encoded: bool = False  # samples are the user's own features, `channels` wide
     class_counts: list[int] | None = None  # in the training split

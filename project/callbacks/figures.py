@@ -1,6 +1,7 @@
 """Matplotlib figures that need no display, and in which users' text is only text."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +12,8 @@ import matplotlib
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
+from project.core.palette import class_colours
 from project.core.text import printable
 
 FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Arial Unicode MS", "Noto Sans")
@@ -59,11 +60,15 @@ def show_pixels(axes: Any, pixels: Any, title: str = "") -> None:
     axes.set_axis_off()
 
 
-def class_colours(count: int) -> NDArray[np.uint8]:
-    """A colour for each class, and last a pale grey, so that BLANK can index it."""
-    table = matplotlib.colormaps["tab20"](np.r_[0:20:2, 1:20:2])[:, :3]
-    more = np.random.default_rng(0).uniform(0.1, 0.9, (max(count - 20, 0), 3))
-    return (255 * np.vstack([np.vstack([table, more])[:count], [0.95] * 3])).astype(np.uint8)
+def picture_grid(images: list[Any], titles: list[str], columns: int = 4, if_empty: str = "") -> bytes:
+    rows = max(math.ceil(len(images) / columns), 1)
+    with new_figure(1.9 * columns, 2.1 * rows, layout=None) as figure:
+        figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.2 / rows, wspace=0.05, hspace=0.28)
+        for place, (image, title) in enumerate(zip(images, titles, strict=True), start=1):
+            show_pixels(figure.add_subplot(rows, columns, place), image, title)
+        if not images:
+            figure.text(0.5, 0.5, if_empty, ha="center", fontsize=14)
+        return to_png(figure)
 
 
 def add_legend(figure: Figure, classes: list[str], shown: Any) -> None:

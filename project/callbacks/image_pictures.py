@@ -1,14 +1,11 @@
-import math
 from typing import Any
 
 import pytorch_lightning as pl
-from torch import Tensor
 
-from project.callbacks.figures import caption, new_figure, show_pixels
+from project.callbacks.figures import caption, picture_grid
 from project.callbacks.pictures import Pictures
-from project.core import ranks
 
-COLUMNS, COUNT = 4, 12
+COUNT = 12
 
 
 class ImagePictures(Pictures):
@@ -23,7 +20,7 @@ class ImagePictures(Pictures):
                 data.pixels(row, training=data.cache_views > 0) for row in batch["index"][:COUNT].tolist()
             ]
         titles = [caption(model.data_spec.classes[label]) for label in batch["target"][:COUNT].tolist()]
-        self._grid(trainer, "train/batch", list(images), titles)
+        self.publish(trainer, "train/batch", picture_grid(list(images), titles))
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.mistakes: list[tuple[float, int, int, int]] = []  # confidence, row, predicted and true class
@@ -38,9 +35,7 @@ class ImagePictures(Pictures):
             self.mistakes = sorted(self.mistakes + wrong, reverse=True)[:COUNT]
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self.mistakes = sorted(
-            (found for part in ranks.gather(self.mistakes) for found in part), reverse=True
-        )[:COUNT]
+        self.mistakes = sorted(self.from_all_processes(trainer, self.mistakes), reverse=True)[:COUNT]
         super().on_validation_end(trainer, pl_module)
 
     def draw(self, trainer: Any, model: Any) -> None:
@@ -50,16 +45,5 @@ class ImagePictures(Pictures):
             f"true: {caption(names[true])}\nsaid: {caption(names[said])} ({confidence:.0%})"
             for confidence, _, said, true in self.mistakes
         ]
-        self._grid(
-            trainer, "val/mistakes", [trainer.datamodule.pixels(found[1]) for found in self.mistakes], titles
-        )
-
-    def _grid(self, trainer: pl.Trainer, tag: str, images: list[Tensor], titles: list[str]) -> None:
-        rows = max(math.ceil(len(images) / COLUMNS), 1)
-        with new_figure(1.9 * COLUMNS, 2.1 * rows, layout=None) as figure:
-            figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.2 / rows, wspace=0.05, hspace=0.28)
-            for place, (image, title) in enumerate(zip(images, titles, strict=True), start=1):
-                show_pixels(figure.add_subplot(rows, COLUMNS, place), image, title)
-            if not images:
-                figure.text(0.5, 0.5, "No mistakes", ha="center", fontsize=14)
-            self.publish(trainer, tag, figure)
+        images = [trainer.datamodule.pixels(row) for _, row, _, _ in self.mistakes]
+        self.publish(trainer, "val/mistakes", picture_grid(images, titles, if_empty="No mistakes"))

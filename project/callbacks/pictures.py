@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from project.callbacks.figures import caption, new_figure, to_png
 from project.callbacks.monitor import validated_in_training
 from project.callbacks.tensorboard import find_board
+from project.core import ranks
 
 MAX_CLASSES = 30
 DRAWING_SHARE = 0.03  # of the run's time
@@ -32,13 +33,18 @@ class Pictures(pl.Callback):
             size = 3.5 + 0.24 * min(len(model.confusion), MAX_CLASSES)
             with new_figure(size + 0.4, size) as figure:
                 _draw_confusion(figure, model.confusion.numpy(), model.data_spec.classes)
-                self.publish(trainer, "val/confusion", figure)
+                self.publish(trainer, "val/confusion", to_png(figure))
 
-    def publish(self, trainer: pl.Trainer, tag: str, figure: Figure) -> bytes:
-        png = to_png(figure)
+    def publish(self, trainer: pl.Trainer, tag: str, png: bytes) -> None:
         if board := find_board(trainer):
             board.log_png(tag, png, trainer.global_step)
-        return png
+
+    def from_all_processes(self, trainer: Any, found: list[Any]) -> list[Any]:
+        """What they have noted about samples, as far as the first process can read those samples."""
+        parts = ranks.gather(found)
+        if not trainer.datamodule.sharding.same_files_everywhere:
+            parts = parts[: trainer.num_devices]
+        return [item for part in parts for item in part]
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._undrawn = validated_in_training(trainer) and trainer.is_global_zero

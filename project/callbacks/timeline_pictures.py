@@ -4,9 +4,9 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 
-from project.callbacks.figures import add_legend, caption, class_colours, new_figure
+from project.callbacks.figures import add_legend, caption, new_figure, to_png
 from project.callbacks.pictures import Pictures
-from project.core import ranks
+from project.core.palette import class_colours
 
 COUNT = 3
 
@@ -29,8 +29,7 @@ class TimelinePictures(Pictures):
                 self.videos.append((row, float(batch["duration"][place]), bars))
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        if trainer.datamodule.sharding.same_files_everywhere:  # type: ignore[attr-defined]
-            self.videos = sorted((v for part in ranks.gather(self.videos) for v in part), key=lambda v: v[0])
+        self.videos = sorted(self.from_all_processes(trainer, self.videos), key=lambda video: video[0])
         super().on_validation_end(trainer, pl_module)
 
     def draw(self, trainer: Any, model: Any) -> None:
@@ -53,4 +52,4 @@ class TimelinePictures(Pictures):
                 below.set_yticks([0.5, 1.5], ["true", "predicted"])
                 below.xaxis.set_major_formatter("{x:g} s")
             add_legend(figure, classes, np.concatenate([bars.ravel() for _, _, bars in self.videos]))
-            self.publish(trainer, "val/timelines", figure)
+            self.publish(trainer, "val/timelines", to_png(figure))

@@ -27,7 +27,6 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "predictions": {"metavar": "FILE", "help": "write each sample's prediction beside its label"},
     "top_k": {"type": int, "metavar": "K", "help": "classes to write for each sample"},
     "mode": {"choices": ["train", "inference"], "help": "what to time (default: train)"},
-    "synthetic": {"action": "store_true", "help": "replace the data by random samples of the same shape"},
     "steps": {"type": int, "metavar": "N", "help": "steps to time (default: 30)"},
     "warmup": {"type": int, "metavar": "N", "help": "steps to skip first (default: 5)"},
 }
@@ -49,7 +48,7 @@ COMMANDS = {
     "predict": Command("predict", "label new files", "ckpt_path input output top_k trust"),
     "export": Command("export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
     "check": Command("check", "read all of the data, and report its problems", "output"),
-    "benchmark": Command("benchmark", "time training or inference", "mode synthetic steps warmup output"),
+    "benchmark": Command("benchmark", "time training or inference", "mode steps warmup output"),
 }
 OVERVIEW = f"""usage: {PROGRAM} COMMAND [--config FILE ...] [--KEY VALUE ...]
 
@@ -75,7 +74,6 @@ class Request:
     predictions: str | None = None
     top_k: int = 1
     mode: str = "train"
-    synthetic: bool = False
     steps: int = 30
     warmup: int = 5
 

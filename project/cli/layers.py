@@ -12,7 +12,7 @@ from typing import Any, get_args, get_origin
 
 from project.cli import schema
 from project.cli.yaml_text import parse_yaml
-from project.core.construct import describe, import_class, is_node
+from project.core.construct import Recorded, describe, import_class, is_node
 from project.core.errors import UserError, require, suggest
 
 log = logging.getLogger(__name__)
@@ -84,12 +84,18 @@ def _lay_node(below: Any, value: dict[str, Any], annotation: Any, key: str) -> d
         cls = _class_of(below)
     path = describe(cls)["class_path"]
     layer = {name: item for name, item in value.items() if name != "class_path"}
-    if is_node(below) and cls is not _class_of(below):
+    if is_node(below) and not _continues(cls, _class_of(below)):
         again = {*layer, *(layer.get("init_args") or {})}
         if dropped := [f"{name} {item}" for name, item in arguments.items() if name not in again]:
             log.info(f"{key} is now {cls.__name__}, and does not take over: {', '.join(dropped)[:300]}.")
         arguments = {}
     return {"class_path": path, "init_args": lay_arguments(cls, arguments, layer, f"{key}.")}
+
+
+def _continues(cls: type, earlier: type) -> bool:
+    """A subclass of a model or a data module takes its arguments. AdamW is a subclass of Adam, and must not."""
+    inherits = issubclass(earlier, Recorded) and issubclass(cls, earlier)
+    return cls is earlier or (inherits and schema.parameters(earlier).keys() <= schema.parameters(cls).keys())
 
 
 def _class_of(node: dict[str, Any]) -> type:

@@ -7,6 +7,7 @@ __getattr__, __dir__ = export_lazily(
     {
         "augment": ["Augment"],
         "base": ["DataModule"],
+        "dali": ["DaliImageData"],
         "hdf5": ["HDF5Fields"],
         "image": ["ImageData"],
         "index": ["Index"],

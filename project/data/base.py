@@ -1,5 +1,6 @@
 """What all data modules share: from a root to an index with splits, and from labels to a model's classes."""
 
+import hashlib
 import logging
 import os
 import shutil
@@ -15,8 +16,9 @@ import torch
 
 from project.core import ranks
 from project.core.errors import SharedError, UserError, complain, require, require_range, some
-from project.core.files import default_cache_dir, expand, writing
+from project.core.files import default_cache_dir, expand, reading, writing
 from project.data import splits
+from project.data.folders import entries
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
 from project.data.serving import ServingModule
 from project.data.store import CacheJob, Encoder
@@ -117,6 +119,17 @@ class DataModule(ServingModule):
         """For `check`: read all of a sample. Return its sizes by name, and a picture of it if there is one."""
         self.load(row, training=False)
         return {}, None
+
+    def digest(self, row: int) -> bytes | None:
+        """For `check`: equal for samples whose files are identical."""
+        path, digest = self.index.path(row), hashlib.blake2b()
+        files = (
+            [Path(e.path) for e in entries(path) if e.is_file()] if path.is_dir() else [path] * path.is_file()
+        )
+        for file in files:
+            with reading(file), file.open("rb") as content:
+                digest.update(hashlib.file_digest(content, "sha1").digest())
+        return digest.digest() if files else None
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterable[CacheJob]:
         """What should be cached before `rows` are served. `encoder` is the model's frozen part, if any."""

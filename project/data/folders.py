@@ -29,6 +29,7 @@ class FileKind:
     noun: str
     suffixes: frozenset[str]
     part_suffixes: frozenset[str] = frozenset()  # a folder of these is one sample, as frames are one video
+    except_names: frozenset[str] = frozenset()  # these describe the samples
 
 
 def suffix_of(name: str) -> str:
@@ -70,7 +71,7 @@ def walk(
 ) -> Iterator[str]:
     """The paths of the samples at any depth below `folder`, from there. Other files are counted by suffix."""
     found = entries(folder)
-    files = [entry.name for entry in found if not _is_folder(entry)]
+    files = [entry.name for entry in found if not _is_folder(entry) and entry.name not in kind.except_names]
     suffixes = [suffix_of(name) for name in files]
     if prefix and kind.part_suffixes.intersection(suffixes) and not kind.suffixes.intersection(suffixes):
         yield prefix.removesuffix("/")

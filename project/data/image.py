@@ -1,4 +1,6 @@
+import hashlib
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -71,14 +73,17 @@ class ImageData(DataModule):
         self.cache: ImageCache | None = None
 
     def read(self, root: Path) -> Index:
-        if root.is_dir() and any(_is_shard(entry.name) and entry.is_file() for entry in entries(root)):
+        if _holds_shards(root):
             from project.data.tfrecord import read_shards
 
-            return read_shards(root, self.label_offset, self.cache_dir)
+            return read_shards(root, _is_shard, self.label_offset, self.cache_dir, self._note_lost_record)
         return read_classes(root, PICTURES)
 
+    def _note_lost_record(self, reason: str) -> None:
+        self.note_unreadable(-1 - len(self.unreadable), reason)  # it has no row
+
     def read_inputs(self, path: Path) -> Index:
-        return read_inputs(path, PICTURES)
+        return self.read(path).unlabelled() if _holds_shards(path) else read_inputs(path, PICTURES)
 
     def wishes(self) -> dict[str, Any]:
         return {"size": self.size, "whole_picture": self.whole_picture}
@@ -102,11 +107,17 @@ class ImageData(DataModule):
                 self.note_unreadable(row, str(error))
 
     def open(self, row: int) -> AbstractContextManager[Picture]:
+        return open_picture(self._record(row) or self.index.path(row), self.index.path(row))
+
+    def _record(self, row: int) -> bytes | None:
         if "record" not in self.index.columns:
-            return open_picture(self.index.path(row))
+            return None
         from project.data.tfrecord import read_picture_bytes
 
-        return open_picture(read_picture_bytes(self.index, row), self.index.path(row))
+        return read_picture_bytes(self.index, row)
+
+    def digest(self, row: int) -> bytes | None:
+        return hashlib.blake2b(record).digest() if (record := self._record(row)) else super().digest(row)
 
     def identity(self, row: int) -> tuple[object, ...]:
         """Changes when a sample's file does. A record's name is its shard's, then `@` and its offset."""
@@ -151,7 +162,10 @@ class ImageData(DataModule):
 
 
 def _is_shard(name: str) -> bool:
-    return suffix_of(name) in (".tfrecord", ".tfrecords", ".tfrec") or (
-        (name.startswith(("train-", "validation-", "test-")) or "_train_" in name or "_validation_" in name)
-        and suffix_of(name) == ""
-    )
+    if suffix_of(name):
+        return bool(re.search(r"\.tfrec(ords?)?(-[0-9]+-of-[0-9]+)?$", name.lower()))
+    return bool(re.search(r"^(train|validation|test)-|_(train|validation|test)_", name.lower()))
+
+
+def _holds_shards(folder: Path) -> bool:
+    return folder.is_dir() and any(_is_shard(entry.name) and entry.is_file() for entry in entries(folder))

@@ -91,6 +91,9 @@ class Index:
         arrays = {name: getattr(self, name)[rows] for name in _ARRAYS}
         return replace(self, **arrays, columns={name: column[rows] for name, column in self.columns.items()})
 
+    def unlabelled(self) -> "Index":
+        return replace(self, classes=[], labels=np.full_like(self.labels, BLANK))
+
     def join(self, other: "Index") -> "Index":
         """Both lists in one, under one class list."""
         classes = self.classes

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from project.core import ranks
 from project.core.construct import Recorded
-from project.core.errors import UnreadableError, UserError, require, require_range
+from project.core.errors import UserError, complain, require, require_range
 from project.core.seeds import reseed, run_seed
 from project.data.index import Index, Rows
 from project.data.loader import Batches, Sample, make_loader, stack, suitable_workers
@@ -129,10 +129,10 @@ class ServingModule(Recorded, pl.LightningDataModule):
 
     def note_unreadable(self, row: int, reason: str) -> None:
         if not self.skip_unreadable:
-            raise UnreadableError(f"{reason} Mend or remove it, or set --data.skip_unreadable true.")
-        if row not in self.unreadable:
-            self.unreadable[row] = reason
+            complain(f"{reason} Mend or remove it, or set --data.skip_unreadable true.")
+        elif row not in self.unreadable:
             log.warning(reason)
+        self.unreadable.setdefault(row, reason)
 
     def skipped(self) -> list[str]:
         """Why samples were skipped, on all processes, which must call this together."""

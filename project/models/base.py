@@ -1,6 +1,6 @@
 """What all tasks share: the steps, and the bookkeeping of their metrics."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
@@ -32,6 +32,7 @@ class Task(TrainableModule):
     )
     drawn_by = "Pictures"  # the callback that draws this task, unless the config names another
     predicts_pictures = False  # `rows` holds pictures, so predictions fill a folder
+    free_axes: ClassVar = {0: "batch"}  # those of `forward`'s input that an exported model leaves open
     top_k = 1  # classes in a prediction
 
     def step(self, batch: Batch) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,7 @@ class VideoClassifier(FeatureClassifier):
     """
 
     drawn_by = "TimelinePictures"
+    free_axes: ClassVar = {0: "batch", 1: "time"}
 
     def __init__(
         self,

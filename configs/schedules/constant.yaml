@@ -1,0 +1,2 @@
+# The optimizer's own rate, throughout.
+schedule: null
