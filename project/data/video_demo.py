@@ -30,7 +30,8 @@ def _write_video(path: Path, radii: np.ndarray, generator: np.random.Generator) 
     rows, columns = np.mgrid[:SIDE, :SIDE] - generator.uniform(44, 52, (2, 1, 1))
     ink, paper = generator.uniform(200, 255, 3), generator.uniform(0, 40, 3)
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=FPS)
+        # Each frame is coded alone. Otherwise the codec's artefacts would betray the motion.
+        stream = container.add_stream("libx264", rate=FPS, options={"g": "1", "qp": "16"})
         stream.width = stream.height = SIDE
         for radius in radii:
             covered = (radius - np.hypot(rows, columns)).clip(0, 1)[..., None]

@@ -1,0 +1,1 @@
+"""Scripts that measure the template. Run them as modules, from the repository's root."""

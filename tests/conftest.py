@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests import make
+from tests.run import fit
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """Our caches go to a temporary folder. The hub's downloads stay where they are."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+    os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("PROJECT_TEST_DATA"):
+        pytest.skip("PROJECT_TEST_DATA is not set")
+    return Path(os.environ["PROJECT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes of ten: 24 train and 6 validate."""
+    return make.photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def timelines(tmp_path_factory):
+    return make.timelines(tmp_path_factory.mktemp("timelines"))
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    return make.scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="session")
+def roots(photos, timelines, scenes):
+    return {"image": photos, "video": timelines, "segmentation": scenes}
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, roots):
+    """A finished run of a task, which tests only read."""
+    runs = {}
+
+    def run_of(task):
+        if task not in runs:
+            folder = tmp_path_factory.mktemp(task) / "run"
+            runs[task] = fit(
+                task, roots[task], "--trainer.logger true --pictures true", run_dir=folder
+            ).folder
+        return runs[task]
+
+    return run_of

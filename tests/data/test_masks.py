@@ -1,0 +1,102 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from project import UserError
+from project.core.seeds import reseed
+from project.data import MaskFolders, SegmentationData
+from project.spec import BLANK, InputSpec
+from tests import make
+from tests.data.test_pictures import STORED, UPRIGHT, save_turned
+
+LABELS = np.arange(6, dtype=np.uint8).reshape(2, 3).repeat(16, 0).repeat(16, 1)
+
+
+@pytest.fixture(autouse=True)
+def folders(in_own_folder):
+    Path("root/images").mkdir(parents=True), Path("root/masks").mkdir()
+    Image.fromarray(UPRIGHT).save("root/images/a.png")
+
+
+def served(mask=None, **options):
+    if mask is not None:
+        (mask if isinstance(mask, Image.Image) else Image.fromarray(mask)).save("root/masks/a.png")
+    return make.served(SegmentationData(root="root", val_fraction=0, **options), InputSpec())
+
+
+def target(data):
+    return data.load(0, training=False)["target"].numpy()
+
+
+def test_palette_grey_and_sixteen_bit_masks_are_indices():
+    palette = Image.fromarray(LABELS)
+    palette.putpalette(bytes(range(255, 0, -1)))
+    for mask in (palette, LABELS, LABELS.astype(np.uint16), Image.fromarray(LABELS).convert("RGB")):
+        assert np.array_equal(target(served(mask)), LABELS)
+
+
+@pytest.mark.parametrize(
+    ("mask", "found"),
+    [
+        (255 * (LABELS > 2).astype(np.uint8), "0, 255"),
+        (40 * LABELS, "0, 40, 80"),
+        (UPRIGHT, "#000000, #0000fa"),
+    ],
+)
+def test_masks_for_the_eye_are_refused_with_their_values(mask, found):
+    with pytest.raises(UserError, match=f"{found}.*data.mask_values"):
+        served(mask)
+
+
+def test_two_tones_are_mapped_by_config():
+    data = served(255 * (LABELS > 2).astype(np.uint8), mask_values={"0": "ground", "255": "road"})
+    assert (data.spec.classes, data.spec.mask_values) == (["ground", "road"], [0, 255])
+    assert np.array_equal(target(data), LABELS > 2)
+
+
+def test_colours_are_mapped_by_config():
+    values = {"#fa0000": 0, "0,250,0": 1, "[0, 0, 250]": 1, "#000000": None, "#787878": 2, "#FAFAFA": 0}
+    assert np.array_equal(
+        target(served(UPRIGHT, mask_values=values)), np.array([0, 1, 1, BLANK, 2, 0])[LABELS]
+    )
+
+
+def test_a_value_beyond_the_classes_is_named():
+    Path("root/classes.txt").write_text("a\nb\nc\nd\ne\n")
+    with pytest.raises(UserError, match=r"a\.png holds 5"):
+        served(LABELS)
+    assert np.array_equal(target(served(LABELS, ignore_index=5)) == BLANK, LABELS == 5)
+
+
+def test_a_missing_or_ill_fitting_mask_is_named():
+    with pytest.raises(UserError, match=r"a\.png has no mask"):
+        served()
+    with pytest.raises(UserError, match="it is 48×10, and its image is 48×32"):
+        served(LABELS[:10])
+
+
+@pytest.mark.parametrize("mask", ["upright", "tagged", "as stored"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_a_mask_stays_aligned_with_a_turned_photo(orientation, mask):
+    save_turned("root/images/a.png", UPRIGHT, orientation)
+    save_turned("root/masks/a.png", LABELS, 1 if mask == "upright" else orientation, tagged=mask == "tagged")
+    sample = served(source=MaskFolders(masks_as_stored=mask == "as stored" and orientation < 5)).load(
+        0, False
+    )
+    assert np.array_equal(sample["input"].permute(1, 2, 0), UPRIGHT)
+    assert np.array_equal(sample["target"], LABELS)
+
+
+def test_augmentation_moves_picture_and_mask_together():
+    data = served(LABELS, crop_size=24, scale_range=[0.8, 2], flip=True)
+    colours, crops = torch.tensor(UPRIGHT[::16, ::16].reshape(6, 3)).int(), set()
+    for seed in range(20):
+        reseed(seed)
+        sample = data.load(0, training=True)
+        agrees = (sample["input"].permute(1, 2, 0) - colours[sample["target"]]).abs().amax(2) < 125
+        assert agrees.float().mean() > 0.97
+        crops.add(sample["target"].numpy().tobytes())
+    assert len(crops) > 15

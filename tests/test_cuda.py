@@ -1,0 +1,87 @@
+"""Every path that only a GPU takes."""
+
+import os
+
+import pytest
+import torch
+
+from tests.run import assert_same_run, checkpoint, cli, column, fit, read_json, scores, tiny
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+GPU = "--trainer.accelerator cuda"
+
+
+@pytest.mark.parametrize("task", ["image", "video", "segmentation"])
+def test_a_gpu_trains_in_mixed_precision_and_its_checkpoint_loads_on_a_cpu(roots, task):
+    result = fit(task, roots[task], f"{GPU} --data.num_workers 2 --pictures true --trainer.logger true")
+    assert "-mixed" in result.out
+    assert checkpoint("run")["optimizer_states"][0]["param_groups"][0]["fused"]
+    assert scores("run")["val/loss"] == pytest.approx(
+        checkpoint("run", "best")["metrics"]["val/loss"], abs=0.05
+    )
+    assert min(column("run", "time/peak_memory_gb")) > 0
+
+
+@pytest.mark.parametrize("overlay", ["fp16", "fp16_static", "bf16"])
+def test_mixed_precision_resumes_with_its_loss_scale(photos, monkeypatch, overlay):
+    options = f"{GPU} --config trainer/{overlay} --trainer.deterministic warn --trainer.gradient_clip_val 1"
+    options += " --model.backbone.grid 1 --trainer.callbacks+ tests.parts.Trouble"
+    whole = fit("image", photos, options, "whole").folder
+    monkeypatch.setenv("TROUBLE", "SIGTERM train 3")
+    fit("image", photos, options, status=143)
+    assert_same_run(whole, fit("image", photos, options).folder)
+
+
+def test_steps_that_fp16_skips_do_not_stop_the_run(photos):
+    fit("image", photos, f"{GPU} --config trainer/fp16_static --trainer.plugins.scale 1e30")
+    assert checkpoint("run")["global_step"] == 12
+
+
+@pytest.mark.parametrize(("head", "backbone"), [("cpu", "cuda"), ("cuda", "cpu")])
+@pytest.mark.parametrize("cached", ["true", "false"])
+def test_the_extractor_may_sit_on_another_device(timelines, trained, head, backbone, cached):
+    options = (
+        f"--trainer.accelerator {head} --model.backbone_device {backbone} --data.cache_features {cached}"
+    )
+    run = fit("video", timelines, f"{options} --trainer.precision 32 --model.head.dropout 0").folder
+    assert column(run, "val/loss")[-1] < column(run, "train/loss")[0]
+
+
+def test_recurrent_dropout_runs_on_cudnn(timelines):
+    first, second = column(
+        fit("video", timelines, f"{GPU} --model.head Recurrent").folder, "train/loss_epoch"
+    )
+    assert second < first
+
+
+def test_the_profile_has_gpu_kernels(photos):
+    run = fit("image", photos, f"{GPU} --config trainer/profile --trainer.callbacks.first_step 2").folder
+    assert any(event.get("cat") == "kernel" for event in read_json(run / "trace_rank0.json")["traceEvents"])
+
+
+def test_tf32_and_the_memory_fraction_are_set(photos):
+    try:
+        fit("image", photos, f"{GPU} --runtime.gpu_memory_fraction 0.5")
+        assert torch.cuda.get_per_process_memory_fraction() == pytest.approx(0.5, abs=1e-3)
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.mark.parametrize("mode", ["train", "inference"])
+def test_the_benchmark_names_the_card(photos, mode):
+    cli(f"benchmark {tiny('image', photos)} {GPU} --mode {mode} --steps 3")
+    assert read_json("benchmark.json")["device"] == torch.cuda.get_device_name()
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_synchronised_batchnorm_over_nccl_matches_one_process(photos):
+    from benchmarks.ranks import run_ranks
+
+    options = f"{GPU} --trainer.precision 32 --runtime.tf32 false --model.dropout 0 --model.optimizer SGD"
+    one = fit("image", photos, f"{options} --data.batch_size 8", "one").folder
+    ended = run_ranks(f"fit {tiny('image', photos)} {options} --trainer.sync_batchnorm true --run_dir two", 2)
+    assert "nccl" in ended.out
+    torch.testing.assert_close(
+        checkpoint(one)["state_dict"], checkpoint(os.path.abspath("two"))["state_dict"], atol=1e-4, rtol=1e-3
+    )

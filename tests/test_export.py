@@ -1,0 +1,56 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+from project import Predictor
+from project.models import Task
+from tests.run import cli, fit
+
+
+def exported(run):
+    cli(f"export --ckpt_path {run}")
+    session = onnxruntime.InferenceSession("model.onnx")
+    return session, {
+        key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()
+    }
+
+
+def test_onnx_runtime_alone_gives_the_predictors_answer(trained, photos):
+    session, about = exported(trained("image"))
+    assert (about["classes"], about["input_size"]) == (["blue", "green", "red"], [8, 8])
+    Image.open(photos / "red/0.png").crop((0, 0, 8, 8)).save("crop.png")
+    logits = session.run(None, {"input": np.array(Image.open("crop.png")).transpose(2, 0, 1)[None]})[0][0]
+    (row,) = Predictor(trained("image"), "cpu")("crop.png")
+    assert about["classes"][logits.argmax()] == row["label"]
+    assert np.exp(logits).max() / np.exp(logits).sum() == pytest.approx(row["confidence"], abs=1e-5)
+
+
+@pytest.mark.parametrize("head", ["DilatedConvolutions", "Recurrent", "Pooling"])
+def test_a_video_model_takes_any_number_of_frames(timelines, head):
+    session, about = exported(fit("video", timelines, f"--model.head {head} --trainer.max_epochs 1").folder)
+    assert session.run(None, {"input": np.zeros((5, 37, 3, 8, 8), np.uint8)})[0].shape == (5, 3, 37)
+    assert about["fps"] == 5
+
+
+def test_a_segmenter_takes_any_size(trained):
+    session, _ = exported(trained("segmentation"))
+    assert session.run(None, {"input": np.zeros((3, 3, 21, 50), np.uint8)})[0].shape == (3, 3, 21, 50)
+
+
+def test_an_export_that_differs_is_not_written(trained, monkeypatch, tmp_path):
+    from project import export
+
+    convert = export._convert
+
+    def convert_then_change(model, example):
+        graph = convert(model, example)
+        model.classifier.bias.data += 1
+        return graph
+
+    monkeypatch.setattr(export, "_convert", convert_then_change)
+    with pytest.raises(Exception, match="differs from torch"):
+        export.export_onnx(Task.load_from_checkpoint(trained("image")), tmp_path / "model.onnx")
+    assert not (tmp_path / "model.onnx").exists()
