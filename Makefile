@@ -30,3 +30,8 @@ test: setup
 
 test-slow: setup
 	$(BIN)/python -m pytest -m slow
+
+# ARGS=--slow adds the rows whose peers are very slow.
+bench: setup
+	$(BIN)/python -m pip install --quiet --editable ".[bench,dali]"
+	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -55,11 +55,6 @@ def _convert(model: Task, example: Tensor) -> Any:
             redirect_stdout(io.StringIO()),
             redirect_stderr(io.StringIO()),
         ):
-            if any(isinstance(part, torch.nn.RNNBase) for part in model.modules()):
-                # The newer exporter unrolls a recurrence, which would fix the length of the time axis.
-                axes, buffer = {"input": model.free_axes, "logits": {0: "batch"}}, io.BytesIO()
-                torch.onnx.export(model, (example,), buffer, dynamo=False, dynamic_axes=axes, **names)  # type: ignore[arg-type]
-                return import_extra("onnx", "export", "Export").load_from_string(buffer.getvalue())
             program = torch.onnx.export(model, (example,), dynamic_shapes=(model.free_axes,), **names)
             return program.model_proto  # type: ignore[union-attr]
     except torch.onnx.OnnxExporterError as error:

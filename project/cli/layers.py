@@ -52,10 +52,11 @@ def lay_arguments(
 def _lay(below: Any, value: Any, annotation: Any, key: str) -> Any:
     typed, value = value, _read(value, annotation)
     accepted = schema.accepted_classes(annotation)
+    only_classes = {str, float, int}.isdisjoint(schema.options(annotation))
     if (
         isinstance(value, str)
         and accepted
-        and (_looks_like_a_class(value) or not schema.fits(value, annotation))
+        and (_looks_like_a_class(value) or (only_classes and not schema.fits(value, annotation)))
     ):
         value = {"class_path": value}
     if is_node(value):

@@ -1,6 +1,7 @@
 """One voice for the terminal and train.log: ours, without the libraries' adverts and advice."""
 
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -58,6 +59,8 @@ class _Console(logging.Handler):
 
 @contextmanager
 def console_logging() -> Iterator[None]:
+    # Read when torch is imported. Without it, DDP advises against a setting that exact resume needs.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     logger, console = logging.getLogger(PACKAGE), _Console()
     level, propagate = logger.level, logger.propagate
     logger.addHandler(console)

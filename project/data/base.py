@@ -92,7 +92,7 @@ class DataModule(ServingModule):
 
     def read_inputs(self, path: Path) -> Index:
         """List the samples to predict."""
-        return self.read(path)
+        return self.read(path).unlabelled()
 
     def make_spec(self) -> DataSpec:
         counts = self.count_classes(self.index.rows("train")).tolist()

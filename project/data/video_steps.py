@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -47,13 +46,11 @@ def even_timing(count: int, rate: float) -> Timing:
     return (np.arange(count + 1) / rate)[:, None]
 
 
-@dataclass
 class Steps:
     """Step k holds the frames at the times (k × clip_frames + i) / fps. The last frame fills a short clip."""
 
-    path: Path
-    timing: Timing
-    spec: InputSpec
+    def __init__(self, path: Path, timing: Timing, spec: InputSpec) -> None:
+        self.path, self.timing, self.spec = path, timing, spec
 
     @property
     def duration(self) -> float:

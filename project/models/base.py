@@ -17,6 +17,11 @@ from project.spec import Batch
 Row = dict[str, Any]  # one line of a predictions file
 
 
+def class_logits(logits: Tensor) -> Tensor:
+    """A single logit z for two classes is the pair (0, z): its softmax is the sigmoid of z."""
+    return torch.stack([torch.zeros_like(logits), logits], dim=1) if logits.ndim == 1 else logits
+
+
 class Task(TrainableModule):
     """A task defines `build`, `forward` and `step`. It may replace `metrics` and `rows`."""
 
@@ -36,7 +41,7 @@ class Task(TrainableModule):
     top_k = 1  # classes in a prediction
 
     def step(self, batch: Batch) -> dict[str, Any]:
-        """Return the batch's mean `loss` and its (B, K, ...) `logits`.
+        """Return the batch's mean `loss` and its `logits`: (B, K, ...), or (B) for two classes.
 
         Add `weight` where the loss is a mean over something other than the batch's samples, and `target`
         where the metrics should see another than the batch's.
@@ -80,7 +85,7 @@ class Task(TrainableModule):
 
     def _counted_step(self, batch: Batch, tally: str) -> dict[str, Any]:
         output = {"weight": len(batch["index"]), "target": batch["target"], **self.step(batch)}
-        output["logits"] = output["logits"].detach()
+        output["logits"] = class_logits(output["logits"].detach())
         self._tally(tally).update(output)
         return output
 
@@ -107,7 +112,7 @@ class Task(TrainableModule):
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[list[Row]]:
         try:
-            return self.rows(self.infer(batch), batch) if len(batch["index"]) else []
+            return self.rows(class_logits(self.infer(batch)), batch) if len(batch["index"]) else []
         except UnreadableError as error:
             return [[{"error": str(error)}]]
 

@@ -103,7 +103,7 @@ class DilatedConvolutions(nn.Module):
         require_range("model.head.width", width, 1)
         require_range("model.head.layers", layers, 1, 16)
         require_range("model.head.dropout", dropout, 0, 1)
-        self.project = nn.Conv1d(in_features, width, 1)
+        self.narrow = nn.Conv1d(in_features, width, 1)
         self.blocks = nn.ModuleList(
             nn.Sequential(
                 nn.Conv1d(width, width, 3, padding=2**layer, dilation=2**layer),
@@ -116,7 +116,7 @@ class DilatedConvolutions(nn.Module):
         self.out_features = width
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
-        hidden = self.project(features.mT)
+        hidden = self.narrow(features.mT)
         for block in self.blocks:
             hidden = hidden + block(hidden if mask is None else hidden * mask[:, None])
         return hidden.mT

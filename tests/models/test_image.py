@@ -77,7 +77,7 @@ def test_a_frozen_part_is_bit_identical_until_it_is_unfrozen(photos, freeze, pre
     "optimizer", ["SGD --model.optimizer.momentum 0.9 --model.optimizer.nesterov true", "RMSprop", "Adam"]
 )
 def test_other_optimizers_learn(photos, optimizer):
-    options = f"--model.optimizer {optimizer} --model.optimizer.lr 0.02 --trainer.gradient_clip_val 1"
+    options = f"--model.optimizer {optimizer} --model.optimizer.lr 0.005 --trainer.gradient_clip_val 1"
     first, second = column(fit("image", photos, options).folder, "train/loss_epoch")
     assert second < first
 

@@ -1,0 +1,31 @@
+FROM python:3.11-slim
+
+# cpu or cuda. The CUDA build of torch brings its own libraries, so the host needs only a driver.
+ARG DEVICE=cpu
+ARG CPU_WHEELS=https://download.pytorch.org/whl/cpu
+
+RUN useradd --create-home --uid 1000 trainer \
+    && install -d -o trainer /app /opt/venv \
+    && install -d -m 1777 /app/runs /cache
+USER trainer
+WORKDIR /app
+# USER: torch asks for a name, and `docker run --user` gives only a number.
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 XDG_CACHE_HOME=/cache MPLCONFIGDIR=/cache/matplotlib USER=trainer
+
+# From the largest layer to the one that changes most often.
+RUN python -m venv /opt/venv \
+    && case "$DEVICE" in \
+        cpu) pip install torch==2.14.1 torchvision==0.29.1 --index-url "$CPU_WHEELS" ;; \
+        cuda) pip install torch==2.14.1 torchvision==0.29.1 ;; \
+        *) echo "DEVICE must be cpu or cuda" >&2; exit 1 ;; \
+    esac
+
+COPY --chown=trainer pyproject.toml .
+RUN mkdir project configs && touch README.md project/__init__.py \
+    && pip install --editable ".[export,hdf5,heic,tfrecord]"
+
+COPY --chown=trainer configs configs
+COPY --chown=trainer project project
+
+ENTRYPOINT ["python", "-m", "project"]
+CMD ["--help"]

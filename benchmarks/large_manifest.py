@@ -1,0 +1,64 @@
+"""Start-up time, and a worker's memory over an epoch, at 100,000 and 1,000,000 manifest rows. Linux only."""
+
+import multiprocessing
+import re
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+from benchmarks.measure import command, timed
+from project.data import ImageData
+from project.spec import InputSpec
+
+FILES = 1000  # a folder of these is linked under many names
+
+
+def write_manifest(folder: Path, rows: int) -> Path:
+    (folder / "pictures").mkdir()
+    for number in range(FILES):
+        Image.new("RGB", (8, 8), number).save(folder / "pictures" / f"{number}.bmp")
+    for link in range(rows // FILES):
+        (folder / f"batch{link}").symlink_to("pictures")
+    lines = (f"batch{row // FILES}/{row % FILES}.bmp,class{row % 100}\n" for row in range(rows))
+    (folder / "list.csv").write_text("path,label\n" + "".join(lines))
+    return folder / "list.csv"
+
+
+def private_megabytes(pid: int | None) -> float:
+    """What a process does not share with its parent."""
+    return int(re.findall(r"Private_Dirty:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[0]) / 1000
+
+
+def worker_memory(table: Path) -> list[float]:
+    """After each tenth of an epoch."""
+    data = ImageData(root=str(table), num_workers=2, batch_size=500, val_fraction=0)
+    data.setup("fit")
+    data.serve(data.spec, InputSpec((8, 8)))
+    loader = data.train_dataloader()
+    return [
+        max(private_megabytes(worker.pid) for worker in multiprocessing.active_children())
+        for number, _ in enumerate(loader, start=1)
+        if number % (len(loader) // 10) == 0
+    ]
+
+
+def main() -> None:
+    for rows in (FILES, 100_000, 1_000_000):
+        with tempfile.TemporaryDirectory() as scratch:
+            table = write_manifest(Path(scratch), rows)
+            line = (
+                f"fit --config image --data.root {table} --trainer.max_steps 1 --trainer.limit_val_batches 1"
+            )
+            seconds = timed(lambda: command(f"{line} --pictures false --run_dir {scratch}/run"))()  # noqa: B023
+            if rows > FILES:  # the first only does the imports
+                memory = worker_memory(table)
+                print(
+                    f"{rows:,} rows: a one-step fit takes {seconds:.1f} s; a worker holds {memory[0]:.1f} MB after "
+                    f"a tenth of an epoch, and {memory[-1]:.1f} MB at its end",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import project.data
+import project.models
+from tests import make, manual
+from tests.run import REPOSITORY, assert_same_run, cli, column, fit, read_csv, read_json
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+@pytest.fixture
+def tutorial(tmp_path, monkeypatch):
+    """The tutorial's files, as if they lay in the package, and a table that it can learn."""
+    manual.write_files("docs/tutorial.md", tmp_path)
+    for package in (project.data, project.models):
+        monkeypatch.setattr(
+            package, "__path__", [*package.__path__, str(tmp_path.joinpath(*package.__name__.split(".")))]
+        )
+    numbers = np.random.default_rng(0).normal(size=(200, 4))
+    np.savetxt("banknotes.csv", np.c_[numbers, numbers[:, 0] + numbers[:, 3] > 0], "%g", ",")
+
+
+def test_the_tutorial_learns_the_banknotes(tutorial, real_data):
+    shutil.copy(next(real_data.glob("banknote/*.csv")), "banknotes.csv")
+    for line in manual.commands("docs/tutorial.md"):
+        cli(line)
+    assert read_json("scores.json")["val/acc"] >= 0.98
+    said, true = read_csv("predictions.csv"), np.loadtxt("banknotes.csv", delimiter=",")[:, 4]
+    assert np.mean([int(row["label"]) for row in said] == true) >= 0.98
+
+
+def test_the_tutorials_task_gets_the_rest_for_nothing(tutorial, monkeypatch):
+    config = "--config configs/two_branch.yaml --data.root banknotes.csv --trainer.accelerator cpu"
+    line = f"fit {config} --config trainer/profile --trainer.callbacks+ tests.parts.Trouble"
+    cli(f"{line} --run_dir whole")
+    monkeypatch.setenv("TROUBLE", "SIGTERM train 6")
+    cli(f"{line} --run_dir run", status=143), cli(f"{line} --run_dir run")
+    assert_same_run("run", "whole")
+    assert all(Path("run", name).exists() for name in ("curves.png", "trace_rank0.json"))
+    Path("new.csv").write_text("3;0;0;3,5\n-3;0;0;-3,5\n")
+    cli("predict --ckpt_path run --input new.csv")
+    assert [(row["path"], row["label"]) for row in read_csv("predictions.csv")] == [
+        ("row 1", "1"),
+        ("row 2", "0"),
+    ]
+    cli(f"check {config}"), cli(f"benchmark {config} --steps 2"), cli("export --ckpt_path run")
+
+
+def test_the_python_and_onnx_examples_agree(trained, capsys):
+    shutil.copytree(trained("image"), "runs/my_run")
+    make.picture("photo.jpg", make.COLOURS["green"], (40, 30))
+    for line in manual.commands("docs/export.md"):
+        cli(line)
+    for block in manual.blocks("docs/export.md", "python"):
+        exec(block, {})
+    ours, theirs = capsys.readouterr().out.splitlines()
+    assert f"'label': '{theirs}'" in ours
+
+
+def test_the_example_schedule(photos, tmp_path, monkeypatch):
+    manual.write_files("docs/schedules.md", tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    run = fit("image", photos, "--schedule my_schedules.InverseRoot --schedule.steady_steps 4").folder
+    assert column(run, "lr") == pytest.approx([0.02 * min((4 / step) ** 0.5, 1) for step in range(1, 13)])
+
+
+def test_the_schedule_page_shows_each_overlay_as_it_is():
+    page = (REPOSITORY / "docs/schedules.md").read_text()
+    for overlay in REPOSITORY.glob("configs/schedules/*.yaml"):
+        assert overlay.read_text().partition("\n")[2].strip() in page
+        assert f"pictures/{overlay.stem}.png" in page
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "tutorial"], ids=lambda page: page.name)
+def test_the_configs_and_keys_in_a_pages_commands_exist_and_its_links_lead_somewhere(page):
+    for line in manual.commands(page):
+        if line.startswith("fit") and "--config" in line and "--help" not in line:
+            cli(f"{line} --print_config")
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings
+        ], anchor
+
+
+@pytest.mark.parametrize("path", sorted(REPOSITORY.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebooks_are_stored_without_outputs(path):
+    assert not any(cell.get("outputs") for cell in json.loads(path.read_text())["cells"])
