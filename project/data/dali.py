@@ -67,7 +67,7 @@ class DaliImageData(ImageData):
 
     def collate(self, samples: list[Sample]) -> Batch:
         if not any(isinstance(sample["input"], Crop) for sample in samples):
-            return stack(samples)
+            return super().collate(samples)
         inputs = [sample.pop("input") for sample in samples]
         return stack(samples) | {"input": inputs}
 

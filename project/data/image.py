@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from project.core.errors import UnreadableError, require_range
-from project.data.augment import Augment, apply_augment, crops_at_random, pixel_box, takes_whole_picture
+from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
 from project.data.base import DataModule
+from project.data.drafts import draft
 from project.data.folders import entries, suffix_of
 from project.data.image_cache import CachedFeatures, CachedPixels, ImageCache
 from project.data.index import Index, Rows
-from project.data.loader import Sample
+from project.data.loader import Sample, stack
 from project.data.manifest import read_classes, read_inputs
 from project.data.pictures import (
     HEIC_SUFFIXES,
@@ -25,11 +27,12 @@ from project.data.pictures import (
     evaluation_view,
     open_picture,
     resize,
+    stack_pixels,
     to_tensor,
 )
 from project.data.splits import TRAIN
 from project.data.store import CacheJob, Encoder, file_identity
-from project.spec import height_and_width
+from project.spec import Batch, height_and_width
 
 log = logging.getLogger(__name__)
 PROBED_FILES = 2000
@@ -128,6 +131,12 @@ class ImageData(DataModule):
         cached = self.cache.get(row, training) if self.cache else None
         return {"input": self.pixels(row, training) if cached is None else cached, "target": self.target(row)}
 
+    def collate(self, samples: list[Sample]) -> Batch:
+        inputs = [sample.pop("input") for sample in samples]
+        return stack(samples) | {
+            "input": stack_pixels(inputs) if inputs[0].ndim == 3 else torch.stack(inputs)
+        }
+
     def pixels(self, row: int, training: bool = False) -> Tensor:
         """A picture as the backbone sees it: (3, H, W) uint8."""
         augment, size = self.augment if training else None, self.input_spec.size
@@ -136,8 +145,9 @@ class ImageData(DataModule):
             if isinstance(augment, Augment) and crops_at_random(augment):
                 box = augment.choose_box(picture.height, picture.width, size)
                 across, down = (box[2] - box[0]) * picture.width, (box[3] - box[1]) * picture.height
-                image = picture.rgb(shrink=min(down / size[0], across / size[1]))
-                return augment(resize(to_tensor(image.crop(pixel_box(box, image.height, image.width))), size))
+                return augment(
+                    resize(to_tensor(draft(picture, min(down / size[0], across / size[1]), box)), size)
+                )
             image = picture.rgb()
         pixels = to_tensor(image) if takes_whole_picture(augment) else evaluation_view(image, self.input_spec)
         return apply_augment(augment, pixels, size)

@@ -15,6 +15,7 @@ from project.core.construct import describe, source_code
 from project.core.errors import UnreadableError, require
 from project.core.seeds import derive_seed, reseed
 from project.data.augment import SPARE, apply_augment, crops_at_random, takes_whole_picture
+from project.data.drafts import draft
 from project.data.index import SPLITS, Rows
 from project.data.loader import Batches, Sample, make_loader, stack
 from project.data.pictures import covering_size, resize, to_tensor
@@ -139,7 +140,7 @@ class CachedPixels(ImageCache):
             height, width = covering_size(
                 picture.height, picture.width, replace(self.data.input_spec, crop=SPARE)
             )
-            pixels = to_tensor(picture.rgb(shrink=picture.height / height))
+            pixels = to_tensor(draft(picture, picture.height / height))
         return {"input": resize(pixels, (height, width)) if height < picture.height else pixels}
 
     def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[Any]]]:

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from project.core.errors import UnreadableError, UserError, import_extra
 from project.data.folders import FileKind
@@ -53,10 +54,7 @@ class Picture:
         self.image.load()
         return turn(self.image, self.orientation)
 
-    def rgb(self, shrink: float = 1.0) -> Image.Image:
-        """Decode. A JPEG may come out up to `shrink` times smaller, which is much faster."""
-        if shrink >= 2:
-            self.image.draft(None, tuple(math.ceil(side / shrink) for side in self.image.size))  # type: ignore[arg-type]
+    def rgb(self) -> Image.Image:
         return to_rgb(self.upright())
 
 
@@ -123,8 +121,14 @@ def resize(pixels: Tensor, size: tuple[int, int], interpolation: str = "bilinear
     if pixels.shape[-2:] == size:
         return pixels
     mode = "bicubic" if interpolation == "bicubic" else "bilinear"
-    resized = F.interpolate(pixels.reshape(-1, *pixels.shape[-3:]), size, mode=mode, antialias=True)
-    return resized.reshape(*pixels.shape[:-2], *size)
+    # Reshaped with the channels last: only then does torch see that they lie so, and take its fastest path.
+    batch = pixels.movedim(-3, -1).reshape(-1, *pixels.shape[-2:], pixels.shape[-3]).permute(0, 3, 1, 2)
+    return F.interpolate(batch, size, mode=mode, antialias=True).reshape(*pixels.shape[:-2], *size)
+
+
+def stack_pixels(pictures: list[Tensor]) -> Tensor:
+    """(N, C, H, W), with the channels still last in memory."""
+    return default_collate([picture.permute(1, 2, 0) for picture in pictures]).permute(0, 3, 1, 2)
 
 
 def covering_size(height: int, width: int, spec: InputSpec) -> tuple[int, int]:

@@ -21,7 +21,7 @@ from project.data.loader import Sample
 from project.data.manifest import read_inputs
 from project.data.mask_classes import MaskClasses, MaskValues, read_class_names
 from project.data.masks import MaskFolders
-from project.data.pictures import resize
+from project.data.pictures import resize, stack_pixels
 from project.data.splits import TRAIN
 from project.spec import BLANK, Batch, DataSpec, height_and_width
 
@@ -174,7 +174,7 @@ class SegmentationData(DataModule):
             images.append(F.pad(sample["input"], padding, "replicate") if any(padding) else sample["input"])
             if sample["target"] is not None:
                 targets.append(F.pad(sample["target"], padding, value=BLANK))
-        batch = {"input": torch.stack(images), "size": samples[0]["size"]}
+        batch = {"input": stack_pixels(images), "size": samples[0]["size"]}
         return batch | ({"target": torch.stack(targets)} if targets else {})
 
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:

@@ -20,12 +20,12 @@ from project.data.base import DataModule
 from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.manifest import read_classes, read_inputs
-from project.data.pictures import covering_size
+from project.data.pictures import covering_size, stack_pixels
 from project.data.store import CacheJob, Encoder, Entries
 from project.data.table import TABLE_SUFFIXES, has_columns
 from project.data.video_cache import CachedVideos, cached_strip, cached_timings
 from project.data.video_file import read_timing
-from project.data.video_steps import VIDEOS, Steps, even_timing, frame_files, read_features, stack_frames
+from project.data.video_steps import VIDEOS, Steps, even_timing, frame_files, read_features
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 
 log = logging.getLogger(__name__)
@@ -218,7 +218,7 @@ class VideoData(DataModule):
         else:
             frames = steps.plain_frames(times)
         assert steps.spec.size is not None
-        return steps.group(apply_augment(augment, stack_frames(list(frames)), steps.spec.size))
+        return steps.group(apply_augment(augment, stack_pixels(list(frames)), steps.spec.size))
 
     def collate(self, samples: list[Sample]) -> Batch:
         inputs, targets = ([sample.pop(key) for sample in samples] for key in ("input", "target"))

@@ -23,13 +23,14 @@ SAFE_OPTIONS = {
 MAX_HOURS = 100
 TOLERANCE = 1e-3  # seconds; Matroska rounds timestamps to milliseconds
 # A row for each frame in the order shown, and one for the end: seconds from the first frame, the
-# timestamp (NaN where the file has none to trust), and whether decoding can start there.
+# timestamp (NaN where the file has none to trust), and 0, KEYFRAME or FRESH_START.
+KEYFRAME, FRESH_START = 1, 2  # after the second, no frame refers to an earlier one
 Timing = NDArray[np.float64]
 SizeRule = Callable[[int, int], tuple[int, int]]  # from an upright frame's height and width to those wanted
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+def _opened(path: Path, **codec_options: str) -> Iterator[tuple[Any, Any]]:
     """The container and its picture stream. Failing within the block raises `UnreadableError`."""
     try:
         status = path.stat()
@@ -37,7 +38,13 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
             raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a file")
         with (
             path.open("rb") as file,
-            av.open(file, "r", container_options=dict(SAFE_OPTIONS), metadata_errors="ignore") as container,
+            av.open(
+                file,
+                "r",
+                options=codec_options,
+                container_options=dict(SAFE_OPTIONS),
+                metadata_errors="ignore",
+            ) as container,
         ):
             streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
             if not streams:
@@ -60,7 +67,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 def read_timing(path: Path) -> Timing:
     """From the packets, without decoding them. A header's frame count and rate may be absent or wrong."""
-    with _opened(path) as (container, stream):
+    with _opened(path, skip_frame="nokey") as (container, stream):  # FFmpeg would decode a dozen, to probe
         packets, file_end = [], 0.0
         for packet in container.demux():
             if not packet.size:
@@ -71,9 +78,8 @@ def read_timing(path: Path) -> Timing:
                 unit = packet.time_base
                 file_end = max(file_end, (stamp + (packet.duration or 0)) * unit.numerator / unit.denominator)
             if packet.stream_index == stream.index and not packet.is_discard:
-                packets.append(
-                    (np.nan if packet.pts is None else packet.pts, packet.is_keyframe, packet.duration or 0)
-                )
+                start = packet.is_keyframe and (FRESH_START if _is_idr(packet) else KEYFRAME)
+                packets.append((np.nan if packet.pts is None else packet.pts, start, packet.duration or 0))
         if not packets:
             raise ValueError("it holds no frames")
         timing = _timing(np.array(packets, np.float64), stream, container.format.name)
@@ -83,6 +89,16 @@ def read_timing(path: Path) -> Timing:
         if timing[-1, 0] > MAX_HOURS * 3600:
             raise ValueError(f"it is longer than {MAX_HOURS} hours")
         return timing
+
+
+def _is_idr(packet: Any) -> bool:
+    """Whether an H.264 packet, as units with lengths of four bytes, starts afresh. Not every keyframe does."""
+    content, place = bytes(packet), 0
+    if packet.stream.codec_context.name != "h264" or content.startswith(b"\0\0\0\1"):
+        return False
+    while place + 4 < len(content) and content[place + 4] & 0x1F != 5:
+        place += 4 + int.from_bytes(content[place : place + 4])
+    return place + 4 < len(content)
 
 
 def _timing(packets: NDArray[np.float64], stream: Any, container: str) -> Timing:
@@ -123,21 +139,33 @@ def read_frames(
             yield from [np.rot90(scaled.to_ndarray(), turns)] * count
 
 
+def _needed_packets(container: Any, stream: Any, timing: Timing, goals: NDArray[Any]) -> Iterator[Any]:
+    """Leaves out what lies between a goal and the next fresh start, and frames that nothing refers to."""
+    starts = timing[timing[:, 2] == FRESH_START, 1]
+    goals_after = dict(
+        zip(starts.tolist(), np.diff(goals.searchsorted([*starts, np.inf])).tolist(), strict=True)
+    )
+    wanted, left = set(goals.tolist()), np.inf
+    for packet in container.demux(stream):
+        left = goals_after.get(packet.pts, left)
+        if left or not packet.size:  # an empty packet flushes the decoder
+            stream.codec_context.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+            left -= packet.pts in wanted
+            yield packet
+
+
 def _decode(container: Any, stream: Any, timing: Timing, numbers: NDArray[np.int64]) -> Iterator[Any]:
     """The frames of these ascending numbers."""
     stamped = not np.isnan(timing[0, 1])
     goals = timing[numbers, 1] if stamped else numbers
-    keyframes = np.flatnonzero(timing[: numbers[0] + 1, 2])
+    is_h264 = stream.codec_context.name == "h264"
+    keyframes = np.flatnonzero(timing[: numbers[0] + 1, 2] >= (FRESH_START if is_h264 else KEYFRAME))
     if stamped and len(keyframes) > 2:
         # One keyframe early: some containers seek by the time of decoding, and some groups are open.
         container.seek(int(timing[keyframes[-2], 1]), stream=stream)
-    # In H.264 a frame that no other refers to can be left out safely.
-    may_skip = stamped and stream.codec_context.name == "h264"
     done, count, frame = 0, 0, None
-    for packet in container.demux(stream):
-        if may_skip and packet.pts is not None:
-            wanted = goals[min(goals.searchsorted(packet.pts), len(goals) - 1)] == packet.pts
-            stream.codec_context.skip_frame = "DEFAULT" if wanted else "NONREF"
+    may_skip = stamped and is_h264
+    for packet in _needed_packets(container, stream, timing, goals) if may_skip else container.demux(stream):
         for frame in packet.decode():
             place = frame.pts if stamped else count
             count += 1

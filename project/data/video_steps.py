@@ -13,7 +13,15 @@ from torch import Tensor
 from project.core.errors import UnreadableError
 from project.data import video_file
 from project.data.folders import FileKind, entries, suffix_of
-from project.data.pictures import PICTURES, centre_offsets, covering_size, open_picture, resize, to_tensor
+from project.data.pictures import (
+    PICTURES,
+    centre_offsets,
+    covering_size,
+    open_picture,
+    resize,
+    stack_pixels,
+    to_tensor,
+)
 from project.data.store import file_identity
 from project.data.video_file import TOLERANCE, SizeRule, Timing
 from project.spec import InputSpec
@@ -107,9 +115,4 @@ class Steps:
         """All steps, a few at a time, so that a video of any length fits in memory."""
         frames, clip = self.plain_frames(self.times().ravel()), self.spec.clip_frames
         while piece := list(islice(frames, max(PIECE_FRAMES // clip, 1) * clip)):
-            yield self.group(stack_frames(piece))
-
-
-def stack_frames(frames: list[Tensor]) -> Tensor:
-    """(N, C, H, W), with the channels still last in memory."""
-    return torch.stack([frame.permute(1, 2, 0) for frame in frames]).permute(0, 3, 1, 2)
+            yield self.group(stack_pixels(piece))

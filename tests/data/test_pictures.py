@@ -13,6 +13,7 @@ from timm.data import create_transform
 from project import UserError
 from project.core.seeds import reseed
 from project.data import Augment, ImageData, pictures
+from project.data.drafts import draft
 from project.spec import InputSpec
 from tests import make
 
@@ -154,6 +155,16 @@ def test_decoding_at_reduced_size_keeps_the_crop(orientation):
             (reseed(seed), data.pixels(row, training=True))[1].numpy().astype(int) for row in (0, 1)
         )
         assert_alike(reduced, full)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_crop_from_the_top_rows_is_exact_and_still_notices_a_cut_file(options):
+    path = make.picture("a.jpg", size=(100, 200), **options)
+    with pictures.open_picture(path) as one, pictures.open_picture(path) as other:
+        assert np.array_equal(draft(one, 1, (0.2, 0.1, 0.9, 0.4)), draft(other, 1).crop((20, 20, 90, 80)))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 4])
+    with pytest.raises(UserError, match="truncated"), pictures.open_picture(path) as cut:
+        draft(cut, 1, (0.2, 0.1, 0.9, 0.4))
 
 
 def test_public_files_decode_to_the_right_picture(real_data):

@@ -79,6 +79,17 @@ def test_seeking_finds_every_frame(name):
     assert [numbers(frames_at(path, [n / 10]))[0] for n in range(30)] == list(range(30))
 
 
+@pytest.mark.parametrize("settings", ["bframes=0", "bframes=3", "open-gop=1", "intra-refresh=1:bframes=0"])
+def test_skipping_unwanted_packets_changes_no_pixel(settings):
+    noise = np.random.default_rng(0).integers(256, size=(12, 40, 3), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
+    frames = [np.ascontiguousarray(noise[:, n : n + 96]) for n in range(60)]
+    path = make.video("a.mp4", frames, options={"g": "8", "x264-params": settings})
+    with av.open("a.mp4") as container:
+        expected = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    for chosen in ([1, 2, 11, 40, 41, 59], [26, 33, 55]):
+        assert np.array_equal(frames_at(path, np.divide(chosen, 10)), [expected[n] for n in chosen])
+
+
 def test_public_files_are_the_same_read_through_or_sought_into(real_data):
     paths = [p for p in (real_data / "formats").rglob("*") if p.suffix in (".mp4", ".mkv", ".webm", ".avi")]
     assert len(paths) > 10
