@@ -8,6 +8,7 @@ __getattr__, __dir__ = export_lazily(
         "augment": ["Augment"],
         "base": ["DataModule"],
         "dali": ["DaliImageData"],
+        "dense_source": ["DenseSource"],
         "hdf5": ["HDF5Fields"],
         "image": ["ImageData"],
         "index": ["Index"],

@@ -6,6 +6,7 @@ __getattr__, __dir__ = export_lazily(
     __name__,
     {
         "convnet": ["ConvNet"],
+        "normalize": ["Normalize"],
         "temporal": ["DilatedConvolutions", "PerStep", "Pooling", "Recurrent"],
     },
 )
