@@ -21,7 +21,8 @@ LONGER = "--trainer.max_epochs 4 --data.cache_pixels true"  # the recipe, stretc
 
 def ours(root: Path, run_dir: Path, options: str = "") -> tuple[float, float]:
     """The seconds of the whole `fit` command, imports included, and the test accuracy."""
-    line = f"fit --config recipes/fashion_mnist --data.root {root} --run_dir {run_dir} --data.cache_dir {run_dir}_cache"
+    line = f"fit --config recipes/fashion_mnist --data.root {root} --run_dir {run_dir}"
+    options += f" --data.cache_dir {run_dir}_cache"
     started = time.perf_counter()
     subprocess.run(
         [sys.executable, "-m", "project", *f"{line} {options}".split()], check=True, capture_output=True

@@ -29,7 +29,8 @@ SHARED = (
 )
 TASKS = {
     "image": "--config image --data.batch_size 48 --data.val_fraction 0.05 --trainer.limit_train_batches 7",
-    "video": "--config video --data.batch_size 2 --data.window 24 --model.head Recurrent --model.head.hidden 8",
+    "video": "--config video --data.batch_size 2 --data.window 24 --model.head Recurrent"
+    " --model.head.hidden 8",
 }
 # How many times each place is passed before the kill, at most. Low enough for all kills to fit in one run.
 PLACES = {"training": 7, "validation": 2, "checkpoint write": 3}
@@ -122,7 +123,8 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as folder:
                 same, landed = survives(Scenario(task, *settings), arguments.kills, generator, Path(folder))
             print(
-                f"{Scenario(task, *settings)}: {landed.total()} kills, {'identical' if same else 'DIFFERENT'}",
+                f"{Scenario(task, *settings)}: {landed.total()} kills,",
+                "identical" if same else "DIFFERENT",
                 flush=True,
             )
             total, failures = total + landed, failures + (not same)

@@ -54,8 +54,8 @@ def main() -> None:
             if rows > FILES:  # the first only does the imports
                 memory = worker_memory(table)
                 print(
-                    f"{rows:,} rows: a one-step fit takes {seconds:.1f} s; a worker holds {memory[0]:.1f} MB after "
-                    f"a tenth of an epoch, and {memory[-1]:.1f} MB at its end",
+                    f"{rows:,} rows: a one-step fit takes {seconds:.1f} s; a worker holds "
+                    f"{memory[0]:.1f} MB after a tenth of an epoch, and {memory[-1]:.1f} MB at its end",
                     flush=True,
                 )
 

@@ -34,7 +34,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         # Small frames make the fixed cost small, and so the comparison harder.
         command(
-            f"fit --config video --data.image_size 32 --data.cache_dir {name} --trainer.max_epochs 2 --run_dir {name}/run"
+            f"fit --config video --data.image_size 32 --data.cache_dir {name} "
+            f"--trainer.max_epochs 2 --run_dir {name}/run"
         )
         peaks = []
         for minutes in (6, 60):

@@ -25,7 +25,8 @@ class Row(NamedTuple):
     def __str__(self) -> str:
         met = self.ratio <= self.target if self.at_most else self.ratio >= self.target
         goal = f"{'≤' if self.at_most else '≥'} {self.target:g}×"
-        return f"| {self.work} | {self.measured} | {self.ratio:.2f}× | {goal} | {'met' if met else '**missed**'} |"
+        verdict = "met" if met else "**missed**"
+        return f"| {self.work} | {self.measured} | {self.ratio:.2f}× | {goal} | {verdict} |"
 
 
 HEADER = "| Work | Measured | Ratio | Target | |\n|---|---|---|---|---|"

@@ -39,7 +39,8 @@ def export_onnx(model: Task, path: Path) -> float:
         difference = float((found - expected).abs().max()) if found.shape == expected.shape else float("inf")
         require(
             difference <= TOLERANCE * max(float(expected.abs().max()), 1),
-            f"The ONNX model differs from torch by {difference:.3g} at shape {tuple(trial.shape)}. It was not written.",
+            f"The ONNX model differs from torch by {difference:.3g} at shape {tuple(trial.shape)}. "
+            "It was not written.",
         )
         worst = max(worst, difference)
     write_atomically(path, content)

@@ -8,7 +8,7 @@ from pytorch_lightning.callbacks import Checkpoint, WeightAveraging
 from project.callbacks.monitor import Mode, direction, metric_value, validated_in_training
 from project.core import ranks, signals
 from project.core.checkpoint import write_checkpoint
-from project.core.errors import require, require_range
+from project.core.errors import SharedError, require, require_range
 from project.core.trainer import Trainer
 
 
@@ -51,10 +51,14 @@ class Checkpoints(Checkpoint):
         if not has_best or self.best.get("monitor") != self.monitor:
             self.best = {}
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+    def on_validation_end(self, trainer: Any, pl_module: pl.LightningModule) -> None:
         if not validated_in_training(trainer):
             return
-        value = metric_value(trainer, self.monitor, "checkpoint.monitor")
+        try:
+            value = metric_value(trainer, self.monitor, "checkpoint.monitor")
+        except SharedError:  # a misspelt name shows only now, and must not cost the training so far
+            self._save(trainer, periodic=False)
+            raise
         rank = [direction(self.monitor, self.mode) * value, -metric_value(trainer, "val/loss", "checkpoint")]
         if not math.isnan(value) and (not self.best or rank > self.best["rank"]):
             place = {"step": trainer.global_step, "epoch": trainer.current_epoch + 1}
@@ -87,7 +91,7 @@ class Checkpoints(Checkpoint):
         names = ["best"] if self._improved else []
         names.append("last")
         if periodic and self.keep != 0:
-            names.append(f"epoch{at.epoch + (at.batch > 0):03}_step{at.step:07}")
+            names.append(f"epoch{at.epochs_begun:03}_step{at.step:07}")
         self._improved, self._saved_at = False, (at.step, at.validation_due)
         checkpoint = trainer.checkpoint_contents()
         if trainer.is_global_zero:

@@ -100,7 +100,7 @@ class Console(pl.Callback):
         names = {"lr": "lr", f"train/loss{whole}": "train/loss", f"train/acc{whole}": "train/acc"}
         if self._validated:
             names |= {name: name for name in ("val/loss", "val/acc", trainer.lightning_module.monitor)}
-        line = f"{self._epoch(trainer, at.epoch + (at.batch > 0))}  step {at.step}  {_format(latest, names)}"
+        line = f"{self._epoch(trainer, at.epochs_begun)}  step {at.step}  {_format(latest, names)}"
         if self._first_step is not None and self._total and not at.finished:
             pace = (time.monotonic() - self._training_since) / (at.step - self._first_step)
             line += f"  {format_duration(pace * (self._total - at.step))} left"

@@ -14,7 +14,7 @@ COUNT, LONGEST_SIDE = 3, 480
 
 
 class MaskPictures(Pictures):
-    """Also draws input, truth and prediction side by side, for TensorBoard and the run's `pictures` folder."""
+    """Also draws input, truth and prediction side by side, for TensorBoard and the run's folder."""
 
     def __init__(self) -> None:
         self.samples: dict[str, list[list[Tensor]]] = {"train": [], "val": []}

@@ -10,7 +10,7 @@ import pytorch_lightning as pl
 from PIL import Image
 
 from project.core import ranks
-from project.core.errors import require
+from project.core.errors import SharedError, require
 from project.core.files import write_atomically, writing
 from project.core.text import escape_cell
 
@@ -44,10 +44,12 @@ class PredictionWriter(pl.Callback):
         )
         if self.table != self.output:
             sources = {os.path.realpath(self.index.path(row)) for row in range(len(self.index))}
-            require(
-                not any(os.path.realpath(self.output / name) in sources for name in self._picture_names),
-                f"The masks would overwrite the pictures in {self.output}. Name another output.",
-            )
+            existing = [path for name in self._picture_names if (path := self.output / name).exists()]
+            earlier_output = self.table.exists() and sources.isdisjoint(map(os.path.realpath, existing))
+            if ranks.largest(bool(existing) and not earlier_output):
+                raise SharedError(
+                    f"The masks would overwrite pictures in {self.output}. Name another output."
+                )
 
     def on_predict_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, *args: Any) -> None:
         self._collect(trainer, outputs, batch)

@@ -6,6 +6,7 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
+from project.core import ranks
 from project.core.errors import require_range
 from project.core.files import writing
 
@@ -20,7 +21,7 @@ class Profile(pl.Callback):
     Args:
         first_step: The first step that is recorded, counted from 1.
         steps: How many are recorded.
-        trace: Write a Chrome trace to the run's folder. Turn it off under Nsight, which needs the GPU's tracer.
+        trace: Write a Chrome trace to the run's folder. Turn it off under Nsight: only one can trace a GPU.
     """
 
     def __init__(self, first_step: int = 10, steps: int = 5, trace: bool = True) -> None:
@@ -37,7 +38,7 @@ class Profile(pl.Callback):
             self._recording, self._on_cuda = ExitStack(), trainer.strategy.root_device.type == "cuda"
             if self.trace:
                 profiler = torch.profiler.profile(record_shapes=True, acc_events=True)
-                path = Path(trainer.default_root_dir) / f"trace_rank{trainer.global_rank}.json"
+                path = self._folder / f"trace_rank{trainer.global_rank}.json"
                 self._recording.callback(_save, profiler, path)
                 self._recording.enter_context(profiler)
             if self._on_cuda:
@@ -58,6 +59,9 @@ class Profile(pl.Callback):
         self._recording = None
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._folder = Path(
+            ranks.gather(trainer.default_root_dir)[0]
+        )  # only the first process knows a new one
         self._follow(trainer)
 
     def on_train_batch_start(self, *args: Any) -> None:

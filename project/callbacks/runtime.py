@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Literal
 
 import pytorch_lightning as pl
 import torch
@@ -21,7 +21,7 @@ class Runtime(pl.Callback):
         threads: int | None = None,
         gpu_memory_fraction: float | None = None,
         tf32: bool = True,
-        compile: bool | str = False,
+        compile: bool | Literal["default", "reduce-overhead", "max-autotune"] = False,
     ) -> None:
         require_range("runtime.threads", threads, 1, 4096)
         require_range("runtime.gpu_memory_fraction", gpu_memory_fraction, 0.01, 1)

@@ -36,7 +36,7 @@ class Schedule(pl.Callback):
         self.batch_scale = 1.0
 
     def rate(self, base: float, at: Progress) -> float:
-        """The rate of one step, before warm-up. It must depend on nothing but its arguments and saved state."""
+        """The rate of one step, before warm-up. It may depend only on its arguments and saved state."""
         return base
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -48,7 +48,7 @@ class Schedule(pl.Callback):
             batch = global_batch_size(trainer)
             self.batch_scale = batch / self.reference_batch
             log.info(
-                f"Rates are multiplied by {self.batch_scale:g}: a batch of {batch} over {self.reference_batch}."
+                f"Rates are scaled by {self.batch_scale:g}: a batch of {batch} over {self.reference_batch}."
             )
 
     def on_train_batch_start(self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:

@@ -8,8 +8,9 @@ import pytorch_lightning as pl
 
 from project.callbacks.monitor import Mode, direction, metric_value, validated_in_training
 from project.callbacks.schedule import Schedule
+from project.core import ranks
 from project.core.errors import SharedError, UserError, require, require_range
-from project.core.progress import Progress
+from project.core.progress import Progress, steps_per_epoch
 
 log = logging.getLogger(__name__)
 
@@ -105,11 +106,10 @@ class Regimes(Schedule):
         return self._row(at.epoch)[2] * self.batch_scale
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        if trainer.max_steps < 0 and trainer.max_epochs:
-            self._row(trainer.max_epochs - 1)  # refuse now, not hours from now
-        log.info(
-            f"Regimes sets the rate and the weight decay: the optimizer's own (lr {self.base:g}) are not used."
-        )
+        by_steps = math.ceil(trainer.max_steps / steps_per_epoch(trainer))
+        if limits := [epochs for epochs in (trainer.max_epochs or 0, by_steps) if epochs > 0]:
+            self._row(min(limits) - 1)  # refuse now, not hours from now
+        log.info(f"Regimes sets rate and weight decay: the optimizer's own (lr {self.base:g}) are not used.")
 
     def on_train_batch_start(self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_start(trainer, pl_module, batch, batch_idx)
@@ -186,6 +186,10 @@ class Plateau(Schedule):
 
     def rate(self, base: float, at: Progress) -> float:
         return max(base * self.factor**self.cuts, min(self.floor, base))
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if not (trainer.enable_validation and ranks.largest(len(trainer.datamodule.index.rows("val")))):  # type: ignore[attr-defined]
+            raise SharedError("Plateau needs validation, and this run has none. Choose another schedule.")
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if not validated_in_training(trainer):

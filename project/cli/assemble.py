@@ -29,6 +29,10 @@ def make_trainer(
     for name, least in LEAST.items():
         require_range(f"trainer.{name}", arguments[name], least)
     require(arguments["val_check_interval"] != 0, "trainer.val_check_interval must be above 0.")
+    require(
+        not arguments["overfit_batches"],
+        "trainer.overfit_batches would replace our sampler. Train on a small folder.",
+    )
     on_gpu = torch.cuda.is_available() and arguments["accelerator"] in ("auto", "gpu", "cuda")
     if arguments["strategy"] == "ddp" and arguments["devices"] in ("auto", -1) and not on_gpu:
         arguments |= {"accelerator": "cpu", "devices": 2}

@@ -23,6 +23,7 @@ from project.spec import BLANK
 
 log = logging.getLogger(__name__)
 SHEET_PICTURES, SHEET_COLUMNS = 24, 6
+MAX_LISTED = 50  # sets of identical files
 ROWS_PER_WORKER = 64  # fewer are read sooner than a worker starts
 
 
@@ -122,12 +123,17 @@ def _report_copies(data: DataModule, findings: list[Finding]) -> None:
     for finding in findings:
         if finding.digest:
             copies[finding.digest].append(finding.row)
-    for rows in copies.values():
-        named = some([f"{index.shown(row)} ({SPLITS[index.splits[row]]})" for row in rows])
-        if len(set(index.splits[rows])) > 1:
-            log.warning(f"A leak, which flatters the scores. These files are identical: {named}.")
-        elif len(set(index.labels[rows])) > 1:
-            log.warning(f"These files are identical, but have different labels: {named}.")
+    kinds = {"Leaks, which flatter the scores": index.splits, "Copies with different labels": index.labels}
+    for kind, values in kinds.items():
+        sets = [rows for rows in copies.values() if len(set(values[rows])) > 1]
+        named = (
+            [f"{index.shown(row)} ({SPLITS[index.splits[row]]})" for row in rows]
+            for rows in sets[:MAX_LISTED]
+        )
+        if sets:
+            log.warning(
+                f"{kind}: {len(sets):,}." + "".join(f"\n  identical: {some(names)}" for names in named)
+            )
 
 
 def _write_sheet(data: DataModule, findings: list[Finding], output: str) -> None:

@@ -24,13 +24,13 @@ REMEDIES = {
     ),
     r"out of memory|can't allocate memory|not enough memory": f"Out of memory. {LESS_MEMORY}",
     r"DataLoader worker .*(killed by signal: Killed|exited unexpectedly)": (
-        "A loader's worker was killed, most likely for lack of memory. Lower data.num_workers or data.batch_size."
+        "A loader's worker was killed, most likely for lack of memory. Lower data.num_workers."
     ),
     r"Connection (closed|reset) by peer|Broken pipe|NCCL.*remote process exited": (
         "Another process of this run has ended, so this one ends too. The same command continues the run."
     ),
     r"Expected more than 1 value per channel": (
-        "BatchNorm met a batch of one sample at a size of one pixel. Raise data.batch_size or data.image_size."
+        "BatchNorm met one sample of one pixel. Raise data.batch_size or data.image_size."
     ),
 }
 
@@ -40,7 +40,7 @@ def interruptible() -> Iterator[None]:
     """Ctrl-C leaves with the shell's status, which Lightning would replace by 1."""
 
     def stop(number: int, _frame: object) -> None:
-        raise Stopped(number)
+        raise SystemExit(128 + number)
 
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -68,10 +68,12 @@ def report(error: BaseException) -> int | None:
 def explain(error: BaseException) -> str | None:
     if isinstance(error, UserError) or type(error).__name__ == "MisconfigurationException":
         return str(error)
+    if str(error).startswith("Early stopping conditioned on metric"):
+        return str(error)
     if isinstance(error, MemoryError):
         return f"Out of memory. {LESS_MEMORY}"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG):
-        return f"Cannot write {error.filename or 'a file'}: {error.strerror}. Free some space, or write elsewhere."
+        return f"Cannot write {error.filename or 'a file'}: {error.strerror}. Free some space."
     if isinstance(error, RuntimeError | ValueError):
         return next((text for pattern, text in REMEDIES.items() if re.search(pattern, str(error))), None)
     return None

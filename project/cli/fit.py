@@ -23,11 +23,11 @@ from project.cli.config import Config, build, flatten, read_config
 from project.cli.launch import is_first_process
 from project.cli.output import copy_log_to
 from project.cli.resume import Resume
+from project.cli.summary import conclude, write_summary
 from project.cli.yaml_text import to_yaml
 from project.core.checkpoint import read_checkpoint
 from project.core.errors import Stopped, require
 from project.core.files import expand, write_atomically
-from project.core.text import format_duration
 from project.core.trainer import Trainer
 from project.data.base import recorded_splits
 
@@ -71,6 +71,7 @@ def run(request: Request) -> None:
                 held.enter_context(run_folder.claim(folder))
             if resume and request.ckpt_path:
                 resuming.set_aside_later(folder, resume)
+                resume.make_last(folder)
             _open_records(folder, config, data, step)
         trainer.use_folder(folder, _loggers(config, folder, step))
         _train(trainer, model, data, folder, resume)
@@ -117,7 +118,12 @@ def _connect(model: Any, data: Any, config: Config, resume: Resume | None) -> No
 
 
 def _saves(config: Config) -> bool:
-    return bool(config["checkpoint"]) and config["trainer"]["enable_checkpointing"] is not False
+    trainer = config["trainer"]
+    return (
+        bool(config["checkpoint"])
+        and trainer["enable_checkpointing"] is not False
+        and not trainer["fast_dev_run"]
+    )
 
 
 def _callbacks(config: Config, model: Any) -> list[pl.Callback]:
@@ -153,7 +159,7 @@ def _open_records(folder: Path, config: Config, data: Any, step: int) -> None:
 
 
 def _train(trainer: Trainer, model: Any, data: Any, folder: Path, resume: Resume | None) -> None:
-    again = f"{PROGRAM} fit --config {_quoted(folder / 'config.yaml')} --run_dir {_quoted(folder)}"
+    again = f"{PROGRAM} fit {shlex.join(['--config', str(folder / 'config.yaml'), '--run_dir', str(folder)])}"
     log.info(f"Run folder  {folder}")
     if trainer.checkpoint_callback:
         log.info(f"Continue    {again}")
@@ -165,57 +171,16 @@ def _train(trainer: Trainer, model: Any, data: Any, folder: Path, resume: Resume
         )
         log.info(f"Stopped by {stop.name} after step {trainer.global_step}. {next_step}")
         raise
-    skipped = data.skipped()
-    if trainer.is_global_zero:
-        if skipped:
-            write_atomically(folder / "unreadable.txt", "".join(f"{reason}\n" for reason in skipped))
-            log.warning(
-                f"Skipped {len(skipped)} unreadable samples. They are listed in {folder / 'unreadable.txt'}."
-            )
-        states = {callback.state_key: callback.state_dict() for callback in trainer.callbacks}  # type: ignore[attr-defined]
-        summary = _summary(model.latest, trainer.position, states)
-        _close_records(folder, summary)
-        _say_goodbye(folder, summary, states.get("Checkpoints", {}).get("best"), len(data.index.rows("test")))
-
-
-def _summary(metrics: dict[str, float], at: Any, states: dict[str, Any]) -> dict[str, Any]:
-    seconds = round(states.get("Console", {}).get("seconds", 0), 2)
-    summary = metrics | {"epochs": at.epoch + (at.batch > 0), "steps": at.step, "seconds": seconds}
-    if best := states.get("Checkpoints", {}).get("best"):
-        summary |= {
-            f"best/{best['monitor']}": best["value"],
-            "best/epoch": best["epoch"],
-            "best/step": best["step"],
-        }
-    return summary
-
-
-def _close_records(folder: Path, summary: dict[str, Any]) -> None:
-    History(folder, summary["steps"]).draw()
-    run_folder.write_json(folder / "summary.json", summary)
-
-
-def _say_goodbye(
-    folder: Path, summary: dict[str, Any], best: dict[str, Any] | None, test_samples: int
-) -> None:
-    result = f" Best {best['monitor']}: {best['value']:.4f}, in epoch {best['epoch']}." if best else ""
-    log.info(f"Finished {summary['steps']:,} steps in {format_duration(summary['seconds'])}.{result}")
-    log.info(f"The run is in {folder}. Next:\n  tensorboard --logdir {_quoted(folder)}")
-    if (folder / "checkpoints").exists():
-        log.info(f"  {PROGRAM} {'test' if test_samples else 'validate'} --ckpt_path {_quoted(folder)}")
-        log.info(f"  {PROGRAM} predict --ckpt_path {_quoted(folder)} --input FILE_OR_FOLDER")
+    conclude(trainer, folder)
 
 
 def _report_finished(resume: Resume, folder: Path | None) -> None:
     at = resume.position
-    own = folder is not None and resume.path.resolve().is_relative_to(folder.resolve())
+    own = folder is not None and resume.is_in(folder)
     if folder is not None and own and is_first_process() and not (folder / "summary.json").exists():
-        _close_records(folder, _summary(resume.checkpoint["metrics"], at, resume.checkpoint["callbacks"]))
+        resume.make_last(folder)  # the run was killed while it wrote its final files
+        write_summary(folder, resume.checkpoint["metrics"], at, resume.checkpoint["callbacks"])
     log.info(
-        f"The run has already finished, after {at.epoch + (at.batch > 0)} epochs and {at.step:,} steps. "
+        f"The run has already finished, after {at.epochs_begun} epochs and {at.step:,} steps. "
         "Raise trainer.max_epochs or trainer.max_steps to extend it."
     )
-
-
-def _quoted(path: Path) -> str:
-    return shlex.quote(str(path))

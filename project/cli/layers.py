@@ -94,7 +94,7 @@ def _lay_node(below: Any, value: dict[str, Any], annotation: Any, key: str) -> d
 
 
 def _continues(cls: type, earlier: type) -> bool:
-    """A subclass of a model or a data module takes its arguments. AdamW is a subclass of Adam, and must not."""
+    """A subclass of a model or data module takes its arguments. AdamW, a subclass of Adam, must not."""
     inherits = issubclass(earlier, Recorded) and issubclass(cls, earlier)
     return cls is earlier or (inherits and schema.parameters(earlier).keys() <= schema.parameters(cls).keys())
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from project.cli.config import Config, flatten
-from project.core.checkpoint import DamagedCheckpointError, find_checkpoint, read_checkpoint
+from project.core.checkpoint import DamagedCheckpointError, find_checkpoint, read_checkpoint, write_checkpoint
 from project.core.errors import UserError, require, some
 from project.core.files import expand, writing
 from project.core.trainer import Position, saved_position
@@ -30,6 +30,13 @@ class Resume:
         if (position := saved_position(checkpoint)) is None:
             raise UserError(f"{path} holds no run to continue. Start from its weights with --init_from.")
         return cls(path, checkpoint, position)
+
+    def is_in(self, folder: Path) -> bool:
+        return self.path.resolve().parent == (folder / "checkpoints").resolve()
+
+    def make_last(self, folder: Path) -> None:
+        """Make this the checkpoint that the folder's run continues from."""
+        write_checkpoint(self.checkpoint, folder / "checkpoints" / "last.ckpt")
 
     @property
     def order(self) -> tuple[int, bool]:
@@ -70,7 +77,7 @@ def _step_in_name(path: Path) -> int | None:
 
 def set_aside_later(folder: Path, resume: Resume) -> None:
     """Going back to an earlier checkpoint starts another history. The old one is kept, out of the way."""
-    own = resume.path.resolve().parent == (folder / "checkpoints").resolve()
+    own = resume.is_in(folder)
     later = []
     for path in _checkpoint_files(folder):
         with suppress(DamagedCheckpointError):
@@ -111,7 +118,7 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: Any, data: Any) -
             "Name another run_dir; --init_from starts a new run from this one's weights."
         )
     if lines:
-        log.info(f"The config has changed. The run goes on with the new values:{''.join(lines.values())}")
+        log.info(f"The config differs from the checkpoint's:{''.join(lines.values())}")
 
 
 def require_same_classes(resume: Resume, classes: list[str]) -> None:

@@ -1,5 +1,6 @@
 """The checkpoint file: Lightning's dictionary of plain data and tensors, with a format version."""
 
+import errno
 import io
 import zipfile
 from pathlib import Path
@@ -39,6 +40,10 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
                 raise zipfile.BadZipFile
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file can fail in nearly any way
+        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+            raise
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EIO, errno.ESTALE):
+            raise UserError(f"Cannot read {path}: {error.strerror}.") from error
         if "Unsupported global" in str(error) or "GLOBAL" in str(error):
             raise UserError(
                 f"{path} holds Python objects, which could run code. It was not loaded."

@@ -141,6 +141,8 @@ def require_trust(value: Any, trust: Sequence[str]) -> None:
             f"The checkpoint needs code from {', '.join(modules)}. If you trust that code, add "
             f"{' '.join(f'--trust {module}' for module in modules)} (in Python: trust={modules})."
         )
+    for path in class_paths(value):  # a name in this package may still stand for a foreign class
+        import_class(path, trust)
 
 
 def construct(value: Any, trust: Sequence[str] = ()) -> Any:

@@ -21,7 +21,7 @@ class SharedError(UserError):
 
 
 class Stopped(SystemExit):
-    """The run stopped on request. The exit status is the shell's: 128 plus the signal's number."""
+    """All processes have stopped on request. The exit status is the shell's: 128 plus the signal's number."""
 
     def __init__(self, number: int) -> None:
         super().__init__(128 + number)
@@ -32,7 +32,7 @@ _collectors: list[list[str]] = []
 
 
 def complain(message: str) -> None:
-    """Raise a `UserError` about one row or file, unless `collecting`: then the caller skips it and goes on."""
+    """Raise a `UserError` about one row or file, unless `collecting`: then the caller goes on."""
     if not _collectors:
         raise UserError(message)
     _collectors[-1].append(message)

@@ -3,6 +3,7 @@
 import codecs
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -50,6 +51,20 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """Fill a folder that appears whole or not at all. If another process is quicker, its folder stays."""
+    draft = folder.with_name(f".{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    try:
+        with writing(folder):
+            draft.mkdir(parents=True)
+            yield draft
+        with suppress(OSError):
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_atomically(path: Path, content: str | bytes | memoryview) -> None:

@@ -30,6 +30,10 @@ class Position:
     validation_due: bool = False
     finished: bool = False
 
+    @property
+    def epochs_begun(self) -> int:
+        return self.epoch + (self.batch > 0)
+
 
 class Trainer(pl.Trainer):
     """Lightning's Trainer, with these differences.

@@ -3,10 +3,7 @@
 import hashlib
 import logging
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +13,7 @@ import torch
 
 from project.core import ranks
 from project.core.errors import SharedError, UserError, complain, require, require_range, some
-from project.core.files import default_cache_dir, expand, reading, writing
+from project.core.files import atomic_folder, default_cache_dir, expand, reading
 from project.data import splits
 from project.data.folders import entries
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
@@ -116,7 +113,7 @@ class DataModule(ServingModule):
         """Look at the files, as far as that is cheap, so that a bad one is found before training."""
 
     def inspect(self, row: int) -> tuple[dict[str, float], torch.Tensor | None]:
-        """For `check`: read all of a sample. Return its sizes by name, and a picture of it if there is one."""
+        """For `check`: read all of a sample. Return its sizes by name, and a picture of it, if any."""
         self.load(row, training=False)
         return {}, None
 
@@ -222,15 +219,8 @@ class DataModule(ServingModule):
     def _demo(self) -> Path:
         folder = self.cache_dir / "demo" / self.demo_name
         if not self.demo_name or not folder.exists():
-            with writing(folder):
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=".draft"))
-                try:
-                    self.write_demo(draft)
-                    with suppress(OSError):  # another process was quicker
-                        draft.rename(folder)
-                finally:
-                    shutil.rmtree(draft, ignore_errors=True)
+            with atomic_folder(folder) as draft:
+                self.write_demo(draft)
         log.info(f"Using the demo data in {folder}. Name your own with --data.root.")
         return self.demo_root(folder)
 

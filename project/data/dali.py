@@ -52,7 +52,8 @@ class DaliImageData(ImageData):
     def load(self, row: int, training: bool) -> Sample:
         if not training or self.cache or "record" in self.index.columns:
             return super().load(row, training)
-        assert isinstance(self.augment, Augment) and self.input_spec.size is not None
+        assert isinstance(self.augment, Augment)
+        assert self.input_spec.size is not None
         with self.open(row) as picture:
             jpeg = self.index.path(row).read_bytes()
             is_plain = (picture.image.format, picture.image.mode, picture.orientation) == ("JPEG", "RGB", 1)
@@ -105,7 +106,7 @@ class DaliImageData(ImageData):
             jpegs, corners, sizes, mirrored = (
                 fn.external_source(name=name) for name in ("jpegs", "corners", "sizes", "mirrored")
             )
-            images = fn.decoders.image_slice(jpegs, corners, sizes, device="mixed" if on_gpu else "cpu")
+            images: Any = fn.decoders.image_slice(jpegs, corners, sizes, device="mixed" if on_gpu else "cpu")
             images = fn.resize(images, size=[float(side) for side in self.input_spec.size or ()])
             pipeline.set_outputs(fn.flip(images, horizontal=mirrored))
         return pipeline

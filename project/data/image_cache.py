@@ -99,7 +99,7 @@ class CachedFeatures(ImageCache):
 
     def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[Any]]]:
         for done, pixels in self._batches(places, ENCODE_BATCH):
-            # Kernels round by the size of the batch. A fixed size makes an interrupted build equal a whole one.
+            # Kernels round by the batch's size. A fixed one makes an interrupted build equal a whole one.
             features = self._encoder(pixels[torch.arange(ENCODE_BATCH) % len(done)])
             yield from zip(done, features[: len(done)].numpy(), strict=True)
 

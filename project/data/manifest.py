@@ -58,12 +58,17 @@ def read_lines(table: Path, more_columns: Sequence[str] = ()) -> Iterator[Line]:
         f"{table} is neither a folder nor a CSV file. Save a spreadsheet as CSV; unpack an archive.",
     )
     folder = str(table.parent)
+    inside = os.path.join(os.path.abspath(folder), "")
+    outside: dict[str, str] = {}
     labels: dict[str, str] = {}
     for number, cells in read_columns(table, ["path", *more_columns, "label"], ["split", "group"]):
         if (label := labels.get(cells["label"])) is None:
             label = labels[cells["label"]] = unicodedata.normalize("NFC", cells["label"].strip())
         split = SPLIT_NAMES.get(cells["split"].strip().lower()) if "split" in cells else None
         name = find_file(folder, cells["path"])
+        if name and (os.path.isabs(name) or ".." in name):  # one file keeps one name, however it is spelled
+            whole = os.path.abspath(os.path.join(folder, name))
+            name = whole.removeprefix(inside) if whole.startswith(inside) else outside.setdefault(whole, name)
         if name is None:
             complain(f"{table}, row {number}: there is no file {cells['path']!r}. Paths start at {folder}.")
         elif not label:

@@ -75,11 +75,13 @@ class MaskClasses:
         """Values are class numbers, if those `found` in the masks look like it."""
         used = [value for value in found if value != ignored]
         highest = max(used, default=0)
-        # Two tones, or a few spread over the greys, were meant for the eye.
-        for_the_eye = sorted(found) == [0, 255] or (not listed and highest >= max(32, 4 * len(used)))
+        # Two tones, perhaps with soft edges between them, or a few spread over the greys, are for the eye.
+        spread = highest >= max(32, 4 * len(used)) or (250 <= highest <= 255 and 255 in found)
+        for_the_eye = sorted(found) == [0, 255] or (spread and not listed)
         if highest >= COLOUR or min(used, default=0) < 0 or for_the_eye:
             raise UserError(
-                f"The masks of {root} hold {show_values(found)}, which are no class numbers. {REMEDY}"
+                f"The masks of {root} hold {show_values(found)}, which are no class numbers. {REMEDY} "
+                "If they are, list the classes in classes.txt. Masks must not be smoothed or saved as JPEG."
             )
         all_names = listed or [str(value) for value in range(highest + 1)]
         values = [value for value in range(len(all_names)) if value != ignored]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from project.core.errors import UserError, complain, require, some
 from project.data.dense_source import COLOUR, DenseSource, Mask
-from project.data.folders import split_folders, subfolders, walk, warn_of_others
+from project.data.folders import SPLIT_NAMES, split_folders, subfolders, walk, warn_of_others
 from project.data.index import Index
 from project.data.pictures import PICTURES, open_picture, to_tensor, turn
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class MaskFolders(DenseSource):
-    """`root/[split/]images` and `root/[split/]masks`, paired by stem.
+    """`root/[split/]images` and `root/[split/]masks`, paired by stem. The split folders may also be inside.
 
     Args:
         masks_as_stored: For photos that an EXIF tag turns, masks without a tag match the pixels as they are
@@ -42,7 +42,7 @@ class MaskFolders(DenseSource):
                     continue
                 names.append(name)
                 masks.append(os.fsencode(labels[stem]))
-                splits.append(split)
+                splits.append(split or SPLIT_NAMES.get(stem.partition("/")[0].lower() if "/" in stem else ""))
             if spare := [name for stem, name in labels.items() if stem not in images]:
                 log.warning(f"{root}: skipped {len(spare)} masks that have no image: {some(spare, 3)}.")
         require(names, f"{root} holds no images with masks.")

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms import v2
 
+from project.core.construct import describe
 from project.core.errors import UnreadableError, require, require_range
 from project.core.palette import class_colours
 from project.data.base import DataModule
@@ -23,7 +24,7 @@ from project.data.mask_classes import MaskClasses, MaskValues, read_class_names
 from project.data.masks import MaskFolders
 from project.data.pictures import resize, stack_pixels
 from project.data.splits import TRAIN
-from project.spec import BLANK, Batch, DataSpec, height_and_width
+from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 
 
 class SegmentationData(DataModule):
@@ -63,7 +64,7 @@ class SegmentationData(DataModule):
         )
         require_range("data.color_jitter", color_jitter, 0, 1)
         require(not self.balanced, "data.balanced needs one label a sample. Use model.class_weights.")
-        self.chosen_source = source
+        self.chosen_source, self.source = source, source or MaskFolders()
         self.size = height_and_width(image_size, "data.image_size")
         self.crop_size = height_and_width(crop_size, "data.crop_size")
         self.scale_range, self.flip = scale_range, flip
@@ -73,29 +74,28 @@ class SegmentationData(DataModule):
         self.eval_batch_size = 1  # inputs differ in size, and padding would change their results
 
     def read(self, root: Path) -> Index:
-        self._choose_source(root)
+        if self.chosen_source is None and _holds_hdf5(root):
+            from project.data.hdf5 import HDF5Fields
+
+            self.source = HDF5Fields()
+            self._arguments["source"] = describe(self.source)  # so that `predict` need not guess
         return self.source.read(root)
 
     def read_inputs(self, path: Path) -> Index:
-        self._choose_source(path)
         return read_inputs(path, self.source.kind)
-
-    def _choose_source(self, path: Path) -> None:
-        folders = [folder for _, folder in split_folders(path)] if path.is_dir() else []
-        names = [path.name, *(entry.name for folder in folders for entry in entries(folder))]
-        if self.chosen_source is None and any(suffix_of(name) in (".h5", ".hdf5") for name in names):
-            from project.data.hdf5 import HDF5Fields
-
-            self.source: DenseSource = HDF5Fields()
-        else:
-            self.source = self.chosen_source or MaskFolders()
 
     def probe(self, stage: str) -> None:
         """Find the classes, and count their pixels, in an even sample of the masks."""
         if stage == "predict":
             return
         root, ignored = self.index.roots[0], self.ignore_index
-        listed = read_class_names(root) or read_class_names(root.parent)
+        listed, *others = (
+            read_class_names(each) or read_class_names(each.parent) for each in self.index.roots
+        )
+        require(
+            all(other in (None, listed) for other in others),
+            "data.val_root has another classes.txt than data.root.",
+        )
         classes = MaskClasses.mapped(self.mask_values, listed, ignored) if self.mask_values else None
         self.histograms: dict[int, tuple[Any, Any]] = {}
         for row in range(0, len(self.index), len(self.index) // self.source.surveyed + 1):
@@ -129,6 +129,11 @@ class SegmentationData(DataModule):
         assert self.mask_classes is not None
         inputs = self.source.describe_input(self.index, self.index.rows("train"), self.cache_dir)
         return replace(super().make_spec(), dense=True, mask_values=self.mask_classes.values(), **inputs)
+
+    def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
+        """Masks without class names are taken to be numbered like those that trained the model."""
+        by_value = {str(value): number for number, value in enumerate(model_spec.mask_values or ())}
+        super().serve(replace(model_spec, aliases=by_value), input_spec)
 
     def write_demo(self, folder: Path) -> None:
         from project.data.segmentation_demo import write_shapes
@@ -186,6 +191,12 @@ class SegmentationData(DataModule):
             colours = torch.from_numpy(class_colours(len(self.model_spec.classes)))[labels]
             picture = picture // 2 + colours.permute(2, 0, 1) // 2
         return dict(zip(("height", "width"), sample["size"], strict=True)), picture
+
+
+def _holds_hdf5(root: Path) -> bool:
+    folders = [folder for _, folder in split_folders(root)] if root.is_dir() else []
+    names = [entry.name.lower() for folder in folders for entry in entries(folder)]
+    return "images" not in names and any(suffix_of(name) in (".h5", ".hdf5") for name in names)
 
 
 def _random_span(length: float, within: int) -> slice:

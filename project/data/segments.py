@@ -86,8 +86,9 @@ def oddities(spans: list[Span], times: NDArray[np.float64], duration: float) -> 
         first, stop = times.searchsorted([start - 1e-9, end - 1e-9])
         found["gap"] += start > covered + ROUNDING and covered < duration - ROUNDING
         found["overlap"] += start < covered - 1e-9
-        found["cut"] += end > duration + ROUNDING
-        found["unseen"] += bool(first == stop)
+        found["outside"] += start >= duration
+        found["cut"] += start < duration < end - ROUNDING
+        found["unseen"] += bool(first == stop) and start < duration
         covered = max(covered, end)
     found["gap"] += covered < duration - ROUNDING
     return found
@@ -98,6 +99,7 @@ def warn_of_oddities(table: Path, found: Counter[str], background: str | None) -
         "gap": f"gaps ({f'labelled {background}' if background else 'left unlabelled'})",
         "overlap": "overlaps (the later start wins, then the shorter segment)",
         "cut": "ends past the video's (cut)",
+        "outside": "segments after the video's end (are the times in seconds?)",
         "unseen": "segments that hold no step (raise data.fps)",
     }
     if counts := [f"{phrase}: {found[kind]}" for kind, phrase in phrases.items() if found[kind]]:

@@ -17,7 +17,7 @@ SplitRecord = dict[str, torch.Tensor]  # the identities of each split's samples
 
 
 def assign_splits(index: Index, val_fraction: float, fold: int, num_folds: int | None, seed: int) -> None:
-    """Complete the declared splits: hold out a fold, or a share of the training samples if no val is given."""
+    """Complete the declared splits: hold out a fold, or a share of train if no val is given."""
     index.splits[index.splits == UNASSIGNED] = TRAIN
     if num_folds:
         index.splits[index.splits == VAL] = TRAIN

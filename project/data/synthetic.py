@@ -18,7 +18,7 @@ class SyntheticData(DataModule):
     """Noise with arbitrary labels, to try a recipe or to time a model. It touches no disk.
 
     Args:
-        shape: Of one sample: [C, H, W] for a picture, [T, C, H, W] for T steps of video, or [T, D] for features.
+        shape: Of one sample: a picture [C, H, W], T steps of video [T, C, H, W], or features [T, D].
         num_classes: The number of classes.
         dense: A label for each pixel of a picture, or for each step of a video.
         samples: Training samples. Validation and test each have a quarter as many.

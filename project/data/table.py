@@ -1,6 +1,7 @@
 """CSV files as people and spreadsheets save them. Every cell stays text until a caller parses it."""
 
 import csv
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from project.core.errors import UserError, complain, require
 from project.core.files import reading, text_encoding
 from project.core.text import unescape_cell
 
+log = logging.getLogger(__name__)
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 DELIMITERS = ",;\t|"
 MAX_LINE = 1 << 20  # characters; the csv module limits one field to 131,072
@@ -20,9 +22,10 @@ SYNONYMS = {
     "label": "class classname labelname labels category target action activity",
     "split": "subset set partition",
     "group": "groupid",
-    "start": "starttime startsec startseconds starts begin from onset",
-    "end": "endtime endsec endseconds ends stop to offset",
+    "start": "starttime tstart startsec startseconds starts begin from onset",
+    "end": "endtime tend endsec endseconds ends stop to offset",
 }
+_OTHER_UNIT = re.compile(r"[(\[]\s*(ms|msec|milli|frame|min|hour|h\b)[a-z]*\s*[)\]]", re.IGNORECASE)
 _TIME = re.compile(r"(?:(?:([0-9]+):)?([0-9]+):)?([0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)\s*s?")
 
 
@@ -49,7 +52,7 @@ def read_rows(path: Path, delimiter: str | None = None) -> Iterator[tuple[int, l
 
 
 def _regularity(path: Path, delimiter: str) -> tuple[int, bool]:
-    """How many of the first rows split into the same number of cells. A comma loses ties: it may be decimal."""
+    """How many of the first rows have the same number of cells. A comma, maybe decimal, loses ties."""
     widths = [len(cells) for _, cells in islice(read_rows(path, delimiter), HEADER_WITHIN) if len(cells) > 1]
     return max(map(widths.count, widths), default=0), delimiter != ","
 
@@ -60,7 +63,11 @@ def read_columns(
     """The rows below the header, as the wanted columns that the file has. Other columns are ignored."""
     delimiter, header_line, header = _find_header(path, required)
     places = {name: place for name in (*required, *optional) if (place := _place(header, name, path)) >= 0}
+    for heading in (header[places[name]] for name in ("start", "end") if name in places):
+        require(not _OTHER_UNIT.search(heading), f"{path}: the column {heading!r} must hold seconds.")
     for line_number, cells in read_rows(path, delimiter):
+        if len(header) == 1:  # then a delimiter is part of the cell
+            cells = [delimiter.join(cells).rstrip(delimiter)]
         if line_number <= header_line or cells == header:  # joined files repeat their header
             continue
         if "".join(cells[len(header) :]).strip():
@@ -77,10 +84,16 @@ def read_columns(
         yield line_number, row
 
 
-def has_columns(path: Path, *names: str) -> bool:
-    """Whether a table that has a path column has any of these too."""
+def has_times(path: Path) -> bool:
+    """Whether a table of paths has a start or an end. Headings that only look like them get a warning."""
     header = _find_header(path, ["path"])[2]
-    return any(_place(header, name, path) >= 0 for name in names)
+    if any(_place(header, name, path) >= 0 for name in ("start", "end")):
+        return True
+    if alike := [cell for cell in header if re.search("start|begin", cell, re.IGNORECASE)]:
+        log.warning(
+            f"{path}: {alike[0]!r} is ignored. For timelines, name the columns start and end, in seconds."
+        )
+    return False
 
 
 def _find_header(path: Path, required: Sequence[str]) -> tuple[str, int, list[str]]:

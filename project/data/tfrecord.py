@@ -46,7 +46,7 @@ def read_shards(
     if len(missing := store.find(keys).missing):
         log.info(f"Indexing {len(missing):,} shards, once.")
     with store.writer() as add:
-        for place in missing:
+        for place in missing.tolist():
             add(keys[place], np.array([(0, 0), *_scan(root / shards[place])]))  # never empty
     tables = store.find(keys)
     names, labels, splits = [], [], []
@@ -84,8 +84,10 @@ def _classes(root: Path, labels: set[int], offset: int) -> dict[int, str]:
     lines = [line.strip() for line in read_text(path, 1 << 26).splitlines() if line.strip()]
     numbered = [re.fullmatch(r"([0-9]{1,9})\s*:\s*(.+)", line) for line in lines]
     listed = sorted((int(m[1]), m[2]) for m in numbered if m) if all(numbered) else list(enumerate(lines))
-    first = offset if listed and listed[0][0] >= offset else 0  # the file may count as the shards do
-    classes = {number - first: name for number, name in listed}
+    # The file may count as the shards do, and may then name a background that the offset leaves out.
+    own_numbers = all(numbered) or lines[0].lower() == "background"
+    first = offset if own_numbers and highest + offset in dict(listed) else 0
+    classes = {number - first: name for number, name in listed if number >= first}
     if unnamed := sorted(labels - set(classes)):
         raise UserError(
             f"{path} names {len(classes)} classes, but not the labels {some([n + offset for n in unnamed])}. "

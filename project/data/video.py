@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from project.core.errors import UnreadableError, require, require_range
+from project.core.errors import UnreadableError, require, require_range, some
 from project.data import segments
 from project.data.augment import SPARE, apply_augment, takes_whole_picture
 from project.data.base import DataModule
@@ -22,10 +22,9 @@ from project.data.loader import Sample, stack
 from project.data.manifest import read_classes, read_inputs
 from project.data.pictures import covering_size, stack_pixels
 from project.data.store import CacheJob, Encoder, Entries
-from project.data.table import TABLE_SUFFIXES, has_columns
+from project.data.table import TABLE_SUFFIXES, has_times
 from project.data.video_cache import CachedVideos, cached_strip, cached_timings
-from project.data.video_file import read_timing
-from project.data.video_steps import VIDEOS, Steps, even_timing, frame_files, read_features
+from project.data.video_steps import VIDEOS, Steps, read_features, timing_of
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 
 log = logging.getLogger(__name__)
@@ -74,7 +73,7 @@ class VideoData(DataModule):
         self.eval_batch_size = 1  # videos are scored whole, and each by itself
 
     def read(self, root: Path) -> Index:
-        if root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and has_columns(root, "start", "end"):
+        if root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and has_times(root):
             return segments.read_segments(root, self.background)
         return read_classes(root, VIDEOS)
 
@@ -91,10 +90,11 @@ class VideoData(DataModule):
 
     def make_spec(self) -> DataSpec:
         spec, dense = super().make_spec(), "spans" in self.index.columns
-        arrays = [self.index.path(row) for row in range(len(self.index)) if self._is_array(row)]
+        arrays = [row for row in range(len(self.index)) if self._is_array(row)]
         require(len(arrays) in (0, len(self.index)), f"{self.index.roots[0]} mixes videos and .npy features.")
         if arrays:
-            spec = replace(spec, encoded=True, channels=read_features(arrays[0]).shape[1])
+            readable = next((row for row in arrays if row not in self.unreadable), arrays[0])
+            spec = replace(spec, encoded=True, channels=read_features(self.index.path(readable)).shape[1])
         background = spec.classes.index(self.background) if dense and self.background else None
         return replace(spec, dense=dense, background=background)
 
@@ -119,7 +119,14 @@ class VideoData(DataModule):
         return folder / "segments.csv"
 
     def probe(self, stage: str) -> None:
-        self.timings = cached_timings(self) if stage == "fit" and not self._is_array(0) else None
+        rows = range(len(self.index))
+        folders = [self.index.name(row) for row in rows if self.index.path(row).is_dir()]
+        if 0 < len(folders) < len(rows):
+            log.warning(f"Beside video files, these folders of pictures count as videos: {some(folders)}.")
+        if "spans" in self.index.columns:  # times mean nothing without the true rate
+            require(self.frame_rate or not folders, "Timed segments of frame folders need data.frame_rate.")
+            require(self.fps or not self._is_array(0), "Timed segments of .npy features need data.fps.")
+        self.timings = cached_timings(self) if stage == "fit" else None
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)
@@ -141,14 +148,10 @@ class VideoData(DataModule):
             raise UnreadableError(
                 f"{path}: this model takes {'videos' if self._is_array(row) else '.npy features'}."
             )
-        if self._is_array(row):
-            return Steps(path, even_timing(len(read_features(path)), spec.fps or 1), spec)
-        if path.is_dir():
-            if not (count := len(frame_files(path))):
-                raise UnreadableError(f"{path} holds no frames.")
-            return Steps(path, even_timing(count, self.frame_rate or spec.fps or 1), spec)
         timing = self.timings.get(row) if self.timings else None
-        return Steps(path, read_timing(path) if timing is None else timing, spec)
+        return Steps(
+            path, timing_of(path, spec.fps or 1, self.frame_rate) if timing is None else timing, spec
+        )
 
     def step_labels(self, row: int, steps: Steps) -> NDArray[np.int64]:
         """A step has the label of its middle frame."""
@@ -193,7 +196,7 @@ class VideoData(DataModule):
         """A window around a random labelled step, so that sparse labels waste no batch."""
         window = min(self.window, length)
         labelled = np.flatnonzero(labels != BLANK) if labels is not None else ()
-        inside = int(random.choice(labelled)) if len(labelled) else random.randrange(length)  # type: ignore[arg-type]
+        inside = int(random.choice(labelled)) if len(labelled) else random.randrange(length)
         start = min(max(inside - random.randrange(window), 0), length - window)
         return start, start + window
 
@@ -214,7 +217,7 @@ class VideoData(DataModule):
         times, augment = steps.times(start, stop).ravel(), self.augment if training else None
         if takes_whole_picture(augment):
             roomy = replace(steps.spec, crop=SPARE)
-            frames = steps.frames(times, lambda *shape: min(shape, covering_size(shape[0], shape[1], roomy)))  # type: ignore[arg-type,return-value]
+            frames = steps.frames(times, lambda *shape: min(shape, covering_size(shape[0], shape[1], roomy)))
         else:
             frames = steps.plain_frames(times)
         assert steps.spec.size is not None

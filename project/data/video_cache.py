@@ -13,8 +13,7 @@ from project.core.errors import UnreadableError
 from project.data.index import Index, Rows
 from project.data.loader import make_loader
 from project.data.store import CacheJob, Encoder, Entries, Store, make_key
-from project.data.video_file import read_timing
-from project.data.video_steps import video_identity
+from project.data.video_steps import is_video_file, timing_of, video_identity
 
 if TYPE_CHECKING:
     from project.data.video import VideoData
@@ -27,16 +26,18 @@ def _keys(index: Index, rows: Rows, *more: object) -> NDArray[np.bytes_]:
 
 
 def cached_timings(data: "VideoData") -> Entries:
-    """The timing of each row that is a video file. Those that cannot be read are reported, and lack one."""
+    """The timing of each row that is a video file. Any row that cannot be read is reported."""
     index, store = data.index, Store(data.cache_dir / "timing", np.float64)
     keys = _keys(index, np.arange(len(index)))
-    missing = [row for row in store.find(keys).missing.tolist() if not index.path(row).is_dir()]
-    if len(missing) > 200:
+    missing = store.find(keys).missing.tolist()
+    if sum(is_video_file(index.path(row)) for row in missing) > 200:
         log.info(f"Reading the timing of {len(missing):,} videos, once.")
     with store.writer() as add:
         for row in missing:
             try:
-                add(keys[row], read_timing(index.path(row)))
+                timing = timing_of(index.path(row), 1, None)
+                if is_video_file(index.path(row)):  # the others' is quickly found, and depends on settings
+                    add(keys[row], timing)
             except UnreadableError as error:
                 data.note_unreadable(row, str(error))
     return store.find(keys)

@@ -92,7 +92,7 @@ def read_timing(path: Path) -> Timing:
 
 
 def _is_idr(packet: Any) -> bool:
-    """Whether an H.264 packet, as units with lengths of four bytes, starts afresh. Not every keyframe does."""
+    """Whether an H.264 packet (units after lengths of four bytes) starts afresh. Not every keyframe does."""
     content, place = bytes(packet), 0
     if packet.stream.codec_context.name != "h264" or content.startswith(b"\0\0\0\1"):
         return False
@@ -136,7 +136,7 @@ def read_frames(
             shape = (frame.height, max(round(frame.width * stretch), 1))
             height, width = size(*shape[::-1])[::-1] if turns % 2 else size(*shape)
             scaled = reformatter.reformat(frame, width, height, "rgb24", interpolation=method, threads=1)
-            yield from [np.rot90(scaled.to_ndarray(), turns)] * count
+            yield from [np.rot90(np.asarray(scaled.to_ndarray(), np.uint8), turns)] * count
 
 
 def _needed_packets(container: Any, stream: Any, timing: Timing, goals: NDArray[Any]) -> Iterator[Any]:

@@ -50,7 +50,19 @@ def read_features(path: Path) -> NDArray[np.floating]:
     return features
 
 
-def even_timing(count: int, rate: float) -> Timing:
+def is_video_file(path: Path) -> bool:
+    return not (path.is_dir() or suffix_of(path.name) == ".npy")
+
+
+def timing_of(path: Path, fps: float, frame_rate: float | None) -> Timing:
+    """Features are at `fps`, and so are a folder's frames unless it has a `frame_rate`."""
+    if is_video_file(path):
+        return video_file.read_timing(path)
+    count, rate = (
+        (len(frame_files(path)), frame_rate or fps) if path.is_dir() else (len(read_features(path)), fps)
+    )
+    if not count:
+        raise UnreadableError(f"{path} holds no frames.")
     return (np.arange(count + 1) / rate)[:, None]
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from project.core.errors import require_range
+from project.core.errors import UserError, require_range
 from project.models.base import Task
 from project.nets.backbone import Backbone
 from project.optim.losses import ClassWeights, resolve_class_weights, safe_mean, summed_cross_entropy
@@ -45,6 +46,12 @@ class FeatureClassifier(Task):
         self.dropout = nn.Dropout(dropout)
         self.label_smoothing = label_smoothing
         self.backbone_device = backbone_device
+        try:
+            torch.empty(0, device=backbone_device)
+        except (RuntimeError, AssertionError) as error:
+            raise UserError(
+                f"model.backbone_device: this machine has no device {backbone_device}."
+            ) from error
 
     def create_backbone(self, data: DataSpec, **options: Any) -> Backbone:
         source, pretrained, _ = self._sources

@@ -1,6 +1,5 @@
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.core.errors import require, require_range
-from project.core.palette import class_colours
+from project.core.palette import mask_picture
 from project.models.base import Row, Task
 from project.models.metrics import Accuracy, Confusion
 from project.nets.dense import DenseBackbone
@@ -136,15 +135,7 @@ class Segmenter(Task):
         return [[{"mask": self._to_mask(labels)}] for labels in logits.max(1).indices.cpu()]
 
     def _to_mask(self, labels: Tensor) -> Image.Image:
-        """A picture of the values that the training masks had. Its palette makes them visible."""
-        values = np.array(self.data_spec.mask_values or range(len(self.data_spec.classes)))
-        if values.max() > 255:
-            return Image.fromarray(values.astype(np.uint16)[labels.numpy()])
-        palette = np.zeros((256, 3), np.uint8)
-        palette[values] = class_colours(len(values))[:-1]
-        mask = Image.fromarray(values.astype(np.uint8)[labels.numpy()])
-        mask.putpalette(palette.tobytes())
-        return mask
+        return mask_picture(labels.numpy(), self.data_spec.mask_values or range(len(self.data_spec.classes)))
 
     def metrics(self, training: bool) -> dict[str, Metric]:
         return (

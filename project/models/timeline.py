@@ -1,6 +1,7 @@
 """Timelines as segments, and the scores of Lea et al. (2017) that compare them."""
 
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +23,23 @@ class Segment(NamedTuple):
 def segments(labels: NDArray[np.int64]) -> list[Segment]:
     """Neighbouring equal steps, merged."""
     bounds = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)]
-    return [Segment(int(labels[start]), start, end) for start, end in zip(bounds, bounds[1:], strict=False)]
+    return [Segment(int(labels[start]), start, end) for start, end in pairwise(bounds)]
+
+
+def timeline_rows(
+    logits: Tensor, classes: list[str], step_seconds: float, duration: float
+) -> list[dict[str, Any]]:
+    """One video's (K, T) logits as lines of a predictions file."""
+    confidences, labels = (values.cpu().numpy() for values in logits.float().softmax(0).max(0))
+    return [
+        {
+            "start": start * step_seconds,
+            "end": min(end * step_seconds, duration),
+            "label": classes[label],
+            "confidence": float(confidences[start:end].mean()),
+        }
+        for label, start, end in segments(labels)
+    ]
 
 
 class SegmentScores(Ratios):

@@ -77,7 +77,8 @@ class TrainableModule(StoredModule):
                 group["lr"] *= self.backbone_lr_scale
             # Set here, not in the constructor, so that Lightning still unscales gradients before clipping.
             if group.get("fused", False) is None and not group.get("foreach") and self.device.type != "mps":
-                group["fused"] = not isinstance(optimizer, torch.optim.Adagrad)
+                # Fused SGD fails when only some of a group's parameters have had a gradient.
+                group["fused"] = isinstance(optimizer, torch.optim.Adam)
         return optimizer
 
     def on_fit_start(self) -> None:

@@ -1,7 +1,6 @@
-import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,15 +9,15 @@ from torchmetrics import Metric
 from project.core.errors import require, require_range
 from project.models.base import Row
 from project.models.extractor import FeatureClassifier
-from project.models.timeline import SegmentScores, segments
+from project.models.timeline import SegmentScores, timeline_rows
 from project.nets.normalize import Standardize
 from project.nets.temporal import DilatedConvolutions
+from project.nets.video_windows import join, over_windows
 from project.optim.losses import summed_cross_entropy
 from project.spec import Batch, DataSpec, InputSpec
 
 DEFAULT_FPS = 8.0
 FRAMES_AT_ONCE = 32  # in evaluation
-WINDOWS_AT_ONCE = 8
 
 
 class VideoClassifier(FeatureClassifier):
@@ -56,8 +55,8 @@ class VideoClassifier(FeatureClassifier):
         # Features that hold still are standardised. Those of an extractor in training would drift away.
         still = data.encoded or (self.freeze_setting is True and not self.unfreeze_at_epoch)
         self.scaler = Standardize(width) if still else nn.Identity()
-        self.head: Any = self.make_head(width)
-        self.classifier = nn.Linear(self.head.out_features, len(data.classes))
+        self.head = self.make_head(width)
+        self.classifier = nn.Linear(cast(int, self.head.out_features), len(data.classes))
         return replace(spec, fps=spec.fps or DEFAULT_FPS)
 
     def forward(self, steps: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -98,56 +97,23 @@ class VideoClassifier(FeatureClassifier):
             if isinstance(video, Tensor):
                 at_once = length if video.ndim == 2 else max(FRAMES_AT_ONCE // self.input_spec.clip_frames, 1)
                 video = video[:length].split(at_once)
-            features = torch.empty(0)
-            for number, piece in enumerate(self.encode(piece.to(self.device)) for piece in video):
-                if number == 0:  # one block: many small ones among the frames would fragment the heap
-                    features, done = piece.new_empty(length, piece.shape[1]), 0
-                features[done : done + len(piece)] = piece
-                done += len(piece)
-            results.append(self._over_windows(features))
+            features = join((self.encode(piece.to(self.device)) for piece in video), length)
+            results.append(over_windows(self.classify, features, self.data_spec.window or length))
         return nn.utils.rnn.pad_sequence(results, batch_first=True).movedim(-1, 1)
 
-    def _over_windows(self, features: Tensor) -> Tensor:
-        """(T, K) or (K) logits: the mean over half-overlapping windows of the length that was trained on."""
-        length = len(features)
-        window = min(self.data_spec.window or length, length)
-        starts = [*range(0, length - window, max(window // 2, 1)), length - window]
-        logits = [
-            self.classify(torch.stack([features[s : s + window] for s in starts[at : at + WINDOWS_AT_ONCE]]))
-            for at in range(0, len(starts), WINDOWS_AT_ONCE)
-        ]
-        by_window = torch.cat(logits).float()
-        if not self.data_spec.dense:
-            return by_window.log_softmax(1).logsumexp(0) - math.log(len(starts))
-        total, count = by_window.new_zeros(length, by_window.shape[1]), by_window.new_zeros(length, 1)
-        for start, window_logits in zip(starts, by_window, strict=True):
-            total[start : start + window] += window_logits.T
-            count[start : start + window] += 1
-        return total / count
-
     def metrics(self, training: bool) -> dict[str, Metric]:
-        timelines = self.data_spec.dense and not training
-        return super().metrics(training) | (
-            {"segments": SegmentScores(self.data_spec.background)} if timelines else {}
-        )
+        metrics = super().metrics(training)
+        if self.data_spec.dense and not training:
+            metrics["segments"] = SegmentScores(self.data_spec.background)
+        return metrics
 
     def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
         if not self.data_spec.dense:
             return super().rows(logits, batch)
         seconds = self.input_spec.clip_frames / (self.input_spec.fps or DEFAULT_FPS)
-        confidences, labels = (values.cpu().numpy() for values in logits.float().softmax(1).max(1))
-        return [
-            [
-                {
-                    "start": start * seconds,
-                    "end": min(end * seconds, float(batch["duration"][video])),
-                    "label": self.data_spec.classes[label],
-                    "confidence": float(confidences[video, start:end].mean()),
-                }
-                for label, start, end in segments(labels[video, :length])
-            ]
-            for video, length in enumerate(batch["length"].tolist())
-        ]
+        videos = zip(logits, batch["length"].tolist(), batch["duration"].tolist(), strict=True)
+        classes = self.data_spec.classes
+        return [timeline_rows(own[:, :length], classes, seconds, end) for own, length, end in videos]
 
     def freezable_parts(self) -> list[nn.Module]:
         return [] if self.data_spec.encoded and self.freeze_setting is True else super().freezable_parts()

@@ -6,6 +6,8 @@ from tests.parts import seen
 from tests.run import checkpoint, column, fit
 
 BASE, EPOCHS = 0.02, 4
+# Top-5 accuracy is always 1 here, so only the first validation improves.
+PLATEAU = "--schedule Plateau --schedule.monitor val/acc_top5"
 ROWS = "--schedule Regimes --schedule.rows '[[1,1,0.3,0.05],[2,3,0.03,0.005],[4,open,0.003,0]]'"
 
 
@@ -31,10 +33,9 @@ FORMULAS = {
     "--schedule StepDecay --schedule.milestones [1,3]": lambda t, n: BASE * [1, 0.5, 0.5, 0.25][t // n],
     "--config schedules/milestones": lambda t, n: BASE * [1, 1, 0.1, 0.01][t // n],
     ROWS: lambda t, n: [0.3, 0.03, 0.03, 0.003][t // n],
-    # Top-5 accuracy is always 1 here, so only the first validation improves.
-    "--schedule Plateau --schedule.monitor val/acc_top5 --schedule.patience 1 --schedule.floor 0.001": lambda t, n: (
-        [BASE, BASE, BASE / 10, 0.001][t // n]
-    ),
+    f"{PLATEAU} --schedule.patience 1 --schedule.floor 0.001": lambda t, n: [BASE, BASE, BASE / 10, 0.001][
+        t // n
+    ],
 }
 
 
@@ -85,7 +86,5 @@ def test_bad_rows_are_refused(photos, rows, message):
 
 
 def test_plateau_stops_the_run(photos):
-    options = (
-        "--schedule Plateau --schedule.monitor val/acc_top5 --schedule.stop_patience 2 --trainer.max_epochs 9"
-    )
+    options = f"{PLATEAU} --schedule.stop_patience 2 --trainer.max_epochs 9"
     assert column(fit("image", photos, options).folder, "epoch")[-1] == 3

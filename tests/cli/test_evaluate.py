@@ -162,6 +162,13 @@ def test_a_foreign_checkpoint_runs_no_code(trained, monkeypatch, change, message
     assert not Path("ran").exists()
 
 
+def test_typed_keys_lend_no_trust_to_what_the_checkpoint_names(trained):
+    path = tampered(
+        trained, lambda contents: contents["data"].update(class_path="project.nets.pretrained.Counter")
+    )
+    assert "--trust" in cli(f"validate --ckpt_path {path} --data.root photos", status=1).err
+
+
 def test_trust_admits_the_users_own_class(photos):
     run = fit("image", photos, "--model.backbone tests.parts.Plain --model.backbone.width 5").folder
     assert "--trust tests.parts" in cli(f"validate --ckpt_path {run}", status=1).err

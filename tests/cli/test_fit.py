@@ -172,6 +172,7 @@ def test_overlays_train(photos, overlay):
 
 def test_fast_dev_run_takes_one_step(photos):
     assert column(fit("image", photos, "--trainer.fast_dev_run true").folder, "step") == [1]
+    assert column(fit("image", photos).folder, "step")[-1] == 12
 
 
 def test_a_set_without_validation_trains(photos):

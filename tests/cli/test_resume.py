@@ -148,6 +148,27 @@ def test_ckpt_path_goes_back_and_keeps_what_came_later(photos):
     assert (attic / "last.ckpt").exists()
 
 
+def test_a_run_killed_among_its_final_files_completes_them(photos):
+    fit("image", photos, "--checkpoint.every_n_epochs 1")
+    shutil.copy("run/checkpoints/epoch001_step0000006.ckpt", "run/checkpoints/last.ckpt")
+    Path("run/summary.json").unlink()
+    fit("image", photos, "--checkpoint.every_n_epochs 1")
+    assert checkpoint("run")["global_step"] == read_json("run/summary.json")["steps"] == 12
+
+
+def test_a_run_from_another_folders_checkpoint_can_be_continued_at_once(photos, trained, troubled):
+    options = f"{TROUBLE} --trainer.max_epochs 3"
+    with pytest.raises(ZeroDivisionError):
+        troubled("crash train 13", "image", photos, f"{options} --ckpt_path {trained('image')}")
+    assert "Continuing after step 12" in fit("image", photos, options).out
+
+
+def test_a_misspelt_monitor_costs_no_training(photos, trained):
+    fit("image", photos, "--checkpoint.monitor val/ac", status=1)
+    assert "Continuing after step 6" in fit("image", photos).out
+    assert_same_run("run", trained("image"))
+
+
 def test_a_foreign_folder_is_never_overwritten(photos):
     Path("run").mkdir()
     Path("run/config.yaml").write_text("mine")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from project import UserError
 from project.core.text import escape_cell
-from project.data.manifest import read_classes
+from project.data.manifest import read_classes, read_inputs
 from project.data.pictures import PICTURES
 from project.data.segments import read_segments
 from project.data.table import parse_time
@@ -170,3 +170,18 @@ def test_any_bytes_are_a_table_or_a_user_error(tail):
     except UserError:
         return
     assert found[0] == ("in/a.png", "x")
+
+
+def test_one_file_is_one_sample_however_it_is_spelled():
+    for other in (Path("in/a.png").absolute(), f"../{Path.cwd().name}/in/a.png"):
+        with pytest.raises(UserError, match="two labels"):
+            pairs(table(f"path,label\nin/a.png,x\n{other},y"))
+
+
+def test_times_in_another_unit_are_refused():
+    with pytest.raises(UserError, match="must hold seconds"):
+        read_segments(table("path,start (ms),end (ms),label\nin/a.png,0,900,x"), None)
+
+
+def test_a_list_of_inputs_may_have_commas_in_its_paths():
+    assert read_inputs(table("path\nin/a,b.png\nin/c.png"), PICTURES).name(0) == "in/a,b.png"

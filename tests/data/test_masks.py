@@ -100,3 +100,27 @@ def test_augmentation_moves_picture_and_mask_together():
         assert agrees.float().mean() > 0.9  # the rest is blended edges
         crops.add(sample["target"].numpy().tobytes())
     assert len(crops) > 15
+
+
+def test_a_two_tone_mask_with_soft_edges_is_refused():
+    with pytest.raises(UserError, match="must not be smoothed"):
+        served((np.arange(32 * 48).reshape(32, 48) % 256).astype(np.uint8))
+
+
+def test_split_folders_may_lie_inside_images_and_masks():
+    Path("root/images/a.png").unlink()
+    for split in ("val", "train"):
+        Path("root/images", split).mkdir(), Path("root/masks", split).mkdir()
+        (
+            Image.fromarray(UPRIGHT).save(f"root/images/{split}/a.png"),
+            Image.fromarray(LABELS).save(f"root/masks/{split}/a.png"),
+        )
+    index = served().index
+    assert [index.name(row) for row in index.rows("val")] == ["images/val/a.png"]
+
+
+def test_val_root_must_have_the_same_class_list():
+    make.scenes("held", 1).joinpath("classes.txt").write_text("c\nb\na")
+    Path("root/classes.txt").write_text("a\nb\nc")
+    with pytest.raises(UserError, match=r"another classes\.txt"):
+        served(LABELS % 3, val_root="held")

@@ -57,3 +57,13 @@ def test_a_damaged_record_is_named_by_shard_and_offset(damage, readable):
     with pytest.raises(UserError, match=f"train-0: the record at offset {offset} "):
         served()
     assert len(served(skip_unreadable=True).index) == readable
+
+
+@pytest.mark.parametrize(
+    "text", ["one two", "0:one 1:two", "1:one 2:two", "0:unused 1:one 2:two", "background one two"]
+)
+def test_labels_txt_may_count_either_way(text):
+    make.shard("root/train-0", [1, 2] * 3)
+    Path("root/labels.txt").write_text("\n".join(text.split()))
+    data = served(label_offset=1)
+    assert (data.spec.classes, data.index.labels[:2].tolist()) == (["one", "two"], [0, 1])

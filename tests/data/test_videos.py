@@ -193,3 +193,27 @@ def test_a_folder_of_frames_is_a_video():
             Image.fromarray(frame).save(f"root/{name}/take1/frame{number}.png")
     data = make.served(VideoData(root="root", val_fraction=0, frame_rate=12), SPEC)
     assert numbers(data.load(1, training=False)["input"]) == [0, 3, 6, 9]
+
+
+def test_times_need_the_rate_of_a_frame_folder():
+    make.picture("take/1.png")
+    Path("list.csv").write_text("path,start,end,label\ntake,0,1,a\ntake,1,2,b")
+    with pytest.raises(UserError, match=r"data\.frame_rate"):
+        VideoData(root="list.csv", val_fraction=0).setup("fit")
+
+
+def test_doubtful_layouts_get_a_warning(caplog):
+    make.video("a.mp4", make.numbered_frames(2)), make.picture("thumbnails/1.png")
+    Path("list.csv").write_text("path,start_frame,end_frame,label\na.mp4,0,1,a\nthumbnails,0,1,b")
+    VideoData(root="list.csv", val_fraction=0).setup("fit")
+    assert "'start_frame' is ignored" in caplog.text
+    assert "count as videos: thumbnails" in caplog.text
+
+
+def test_a_damaged_first_array_can_be_skipped():
+    for name in ("a/1", "a/2", "b/1"):
+        Path("root", name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(f"root/{name}.npy", np.ones((3, 5)))
+    Path("root/a/1.npy").write_text("damaged")
+    data = make.served(VideoData(root="root", val_fraction=0, skip_unreadable=True), SPEC)
+    assert (data.spec.channels, list(data.unreadable)) == (5, [0])

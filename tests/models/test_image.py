@@ -82,6 +82,12 @@ def test_other_optimizers_learn(photos, optimizer):
     assert second < first
 
 
+def test_momentum_copes_with_parts_that_join_later(photos):
+    options = "--model.optimizer SGD --model.optimizer.momentum 0.9 --model.backbone.depth 2"
+    run = fit("image", photos, f"{options} --model.freeze [layers.0] --model.unfreeze_at_epoch 2").folder
+    assert len(checkpoint(run)["optimizer_states"][0]["state"]) == 8
+
+
 def test_accumulation_equals_a_larger_batch(photos):
     plain = (
         "--model.backbone tests.parts.Plain --model.dropout 0 --model.optimizer SGD --model.optimizer.lr 0.5"

@@ -137,3 +137,15 @@ def test_inputs_with_one_stem_keep_their_own_masks(trained):
         "overwrite"
         in cli(f"predict --ckpt_path {trained('segmentation')} --input in --output in", status=1).err
     )
+
+
+def test_predict_never_overwrites_true_masks_but_may_repeat_itself(trained):
+    line = f"predict --ckpt_path {trained('segmentation')} --input {make.scenes('scenes', 2)}/images --output"
+    assert "overwrite" in cli(f"{line} scenes/masks", status=1).err
+    cli(f"{line} said"), cli(f"{line} said")
+
+
+def test_masks_without_class_names_are_scored_by_their_values():
+    make.scenes("named").joinpath("classes.txt").write_text("blue\ngreen\nred")
+    run = fit("segmentation", "named").folder
+    assert scores(run, f"--data.root {make.scenes('bare')}")["val/recall/green"] > 0.8

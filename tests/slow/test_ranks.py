@@ -29,6 +29,7 @@ from tests.run import (
 )
 
 pytestmark = pytest.mark.slow
+CLIMATE = "fit --config recipes/deeplab_climate --data.root fields"
 TROUBLE = "--trainer.callbacks+ tests.parts.Trouble"
 WITNESS = "--trainer.callbacks+ tests.parts.Witness"
 
@@ -91,7 +92,8 @@ def test_predict_writes_one_complete_file_in_input_order(trained, photos):
     ],
 )
 def test_two_ranks_match_one_process_with_twice_the_batch(roots, task, size, options):
-    options += " --model.backbone tests.parts.Plain --model.optimizer SGD --model.optimizer.lr 0.3 --config trainer/larc"
+    options += " --model.backbone tests.parts.Plain --model.optimizer SGD"
+    options += " --model.optimizer.lr 0.3 --config trainer/larc"
     one = fit(task, roots[task], f"{options} --data.batch_size {2 * size}", "one").folder
     on_ranks(f"fit {tiny(task, roots[task])} {options} --data.batch_size {size} --run_dir two")
     torch.testing.assert_close(
@@ -187,18 +189,14 @@ def test_the_climate_recipe_learns_a_planted_pattern(layout):
         "--model.backbone test_resnet --model.optimizer.lr 3e-3 --trainer.max_epochs 8 --checkpoint false"
     )
     quiet = "--trainer.check_val_every_n_epoch 8 --trainer.logger false --pictures false"
-    on_ranks(
-        f"fit --config recipes/deeplab_climate --data.root fields --data.num_workers 2 {smaller} {quiet} --run_dir run"
-    )
+    on_ranks(f"{CLIMATE} --data.num_workers 2 {smaller} {quiet} --run_dir run")
     assert read_json("run/summary.json")["val/miou"] > 0.7
 
 
 def test_the_climate_recipe_takes_a_step_on_full_size_files():
     make.fields("fields", 1, size=(768, 1152))
     options = "--data.source.downsample 8 --data.batch_size 1 --data.val_fraction 0 --trainer.max_steps 1"
-    cli(
-        f"fit --config recipes/deeplab_climate --data.root fields {options} --trainer.logger false --run_dir run"
-    )
+    cli(f"{CLIMATE} {options} --trainer.logger false --run_dir run")
     assert 0 < column("run", "train/loss")[0] < 96 * 144 * 10
 
 
