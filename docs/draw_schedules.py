@@ -10,7 +10,7 @@ from project.cli import main
 DOCS, EPOCHS, STEPS = Path(__file__).parent, 20, 10
 # Noise cannot be learned, so its validation loss stalls as Plateau needs.
 RUN = (
-    f"fit --config image --schedule null --data SyntheticData --data.shape [3,8,8] "
+    f"fit --config image --config schedules/constant --data SyntheticData --data.shape [3,8,8] "
     f"--data.samples {8 * STEPS} --data.batch_size 8 --trainer.max_epochs {EPOCHS} "
     "--trainer.log_every_n_steps 1 --checkpoint false --pictures false --trainer.logger false"
 )

@@ -5,7 +5,7 @@ import pytorch_lightning as pl
 from project.callbacks.figures import caption, picture_grid
 from project.callbacks.pictures import Pictures
 
-COUNT = 12
+COUNT, LETTERS = 9, 16
 
 
 class ImagePictures(Pictures):
@@ -19,7 +19,9 @@ class ImagePictures(Pictures):
             images = [
                 data.pixels(row, training=data.cache_views > 0) for row in batch["index"][:COUNT].tolist()
             ]
-        titles = [caption(model.data_spec.classes[label]) for label in batch["target"][:COUNT].tolist()]
+        titles = [
+            caption(model.data_spec.classes[label], LETTERS) for label in batch["target"][:COUNT].tolist()
+        ]
         self.publish(trainer, "train/batch", picture_grid(list(images), titles))
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -42,7 +44,7 @@ class ImagePictures(Pictures):
         super().draw(trainer, model)
         names = model.data_spec.classes
         titles = [
-            f"true: {caption(names[true])}\nsaid: {caption(names[said])} ({confidence:.0%})"
+            f"is {caption(names[true], LETTERS)}\n{confidence:.0%} {caption(names[said], LETTERS)}"
             for confidence, _, said, true in self.mistakes
         ]
         images = [trainer.datamodule.pixels(row) for _, row, _, _ in self.mistakes]

@@ -22,7 +22,7 @@ from project.data.loader import available_cores, make_loader
 from project.spec import BLANK
 
 log = logging.getLogger(__name__)
-SHEET_PICTURES, SHEET_COLUMNS = 24, 6
+SHEET_PICTURES, SHEET_COLUMNS = 32, 8
 MAX_LISTED = 50  # sets of identical files
 ROWS_PER_WORKER = 64  # fewer are read sooner than a worker starts
 
@@ -139,8 +139,8 @@ def _report_copies(data: DataModule, findings: list[Finding]) -> None:
 def _write_sheet(data: DataModule, findings: list[Finding], output: str) -> None:
     def title(row: int) -> str:
         label = data.index.labels[row]
-        named = "" if label == BLANK or data.spec.dense else f"{caption(data.index.classes[label])}\n"
-        return f"{named}{caption(data.index.path(row).name)}"
+        named = "" if label == BLANK or data.spec.dense else f"{caption(data.index.classes[label], 18)}\n"
+        return f"{named}{caption(data.index.path(row).name, 18)}"
 
     shown = sorted((f for f in findings if f.picture is not None), key=lambda f: data.index.labels[f.row])
     if shown:

@@ -1,33 +1,44 @@
-"""`COMMAND --help`: the command's options, and the keys of the config that it is given."""
+"""`COMMAND --help`: the command's options, and the keys of its config with their values."""
 
-from collections.abc import Iterator
+import json
+import textwrap
 from typing import Any
 
-from jsonargparse import ArgumentParser
+from docstring_parser import DocstringStyle, parse
 
 from project.cli.arguments import Request, option_parser
 from project.cli.config import SECTIONS, Keys, read_config
+from project.core import PACKAGE
 from project.core.construct import import_class, is_node
+
+INDENT = " " * 6
 
 
 def run(request: Request) -> None:
     print(option_parser(request.command).format_help())
     if not request.config:
-        print("Add --config FILE to see the keys of its model, data and schedule too.\n")
-    config = read_config(request) if request.config else {}
-    parser = ArgumentParser(usage="", add_help=False, print_config=None)
-    parser.add_class_arguments(Keys, skip={"model", "data", "runtime", "trainer"})
-    for key, cls in [*_classes(config), *SECTIONS.items()]:
-        if key != "trainer":
-            group = ArgumentParser(usage="", add_help=False, print_config=None)
-            group.add_class_arguments(cls, key, fail_untyped=False, skip={"params"})
-            print(group.format_help().removeprefix("usage:").strip(), end="\n\n")
-    print(parser.format_help().removeprefix("usage:").strip())
-    print("\nThe keys under --trainer are the arguments of Lightning's Trainer.")
+        print("Add --config FILE, such as --config image, to see the keys that can be set.")
+        return
+    config = read_config(request)
+    del config["trainer"]
+    print("keys, with this config's values:")
+    _print_keys(Keys, config)
+    print("  --trainer.KEY\n" + INDENT + "Any argument of Lightning's Trainer.")
 
 
-def _classes(arguments: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, type]]:
+def _print_keys(cls: type, arguments: dict[str, Any], prefix: str = "") -> None:
+    ours = [base for base in cls.__mro__[::-1] if base.__module__.startswith(f"{PACKAGE}.")]
+    documented = (parse(base.__doc__ or "", DocstringStyle.GOOGLE).params for base in ours)
+    meanings = {parameter.arg_name: parameter.description for found in documented for parameter in found}
     for name, value in arguments.items():
+        key = prefix + name
+        if key in SECTIONS and value:
+            _print_keys(SECTIONS[key], value, f"{key}.")
+            continue
+        print(f"  --{key} {value['class_path'] if is_node(value) else json.dumps(value)}")
+        if meaning := meanings.get(name):
+            print(textwrap.fill(meaning, 100, initial_indent=INDENT, subsequent_indent=INDENT))
         if is_node(value):
-            yield prefix + name, import_class(value["class_path"], [value["class_path"]])
-            yield from _classes(value["init_args"], f"{prefix}{name}.")
+            _print_keys(
+                import_class(value["class_path"], [value["class_path"]]), value["init_args"], f"{key}."
+            )

@@ -28,8 +28,9 @@ def test_the_digits():
 
 def test_flowers_and_a_checkpoint_that_stands_alone(real_data, monkeypatch):
     shutil.copytree(real_data / "flowers", "data/flowers"), shutil.copy(real_data / "flowers.csv", "data")
-    assert final("--config finetune --data.root data/flowers.csv --data.image_size 160") >= 0.85
+    cli("fit --config finetune --data.root data/flowers.csv --data.image_size 160 --run_dir run")
     accuracy = scores("run")["val/acc"]
+    assert accuracy >= 0.85
     Path("data").rename("moved")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.delattr("timm.models._builder.load_pretrained")
