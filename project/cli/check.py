@@ -123,7 +123,10 @@ def _report_copies(data: DataModule, findings: list[Finding]) -> None:
     for finding in findings:
         if finding.digest:
             copies[finding.digest].append(finding.row)
-    kinds = {"Leaks, which flatter the scores": index.splits, "Copies with different labels": index.labels}
+    kinds: dict[str, Any] = {
+        "Leaks, which flatter the scores": index.splits,
+        "Copies with different labels": index.labels,
+    }
     for kind, values in kinds.items():
         sets = [rows for rows in copies.values() if len(set(values[rows])) > 1]
         named = (
