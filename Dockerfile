@@ -2,7 +2,7 @@ FROM python:3.11-slim
 
 # cpu or cuda. The CUDA build of torch brings its own libraries, so the host needs only a driver.
 ARG DEVICE=cpu
-ARG CPU_WHEELS=https://download.pytorch.org/whl/cpu
+ARG TORCH="torch==2.14.1 torchvision==0.29.1"
 
 RUN useradd --create-home --uid 1000 trainer \
     && install -d -o trainer /app /opt/venv \
@@ -12,11 +12,11 @@ WORKDIR /app
 # USER: torch asks for a name, and `docker run --user` gives only a number.
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 XDG_CACHE_HOME=/cache MPLCONFIGDIR=/cache/matplotlib USER=trainer
 
-# From the largest layer to the one that changes most often.
+# From the largest layer to the one that changes most often. uv knows where torch's CPU builds are kept.
 RUN python -m venv /opt/venv \
     && case "$DEVICE" in \
-        cpu) pip install torch==2.14.1 torchvision==0.29.1 --index-url "$CPU_WHEELS" ;; \
-        cuda) pip install torch==2.14.1 torchvision==0.29.1 ;; \
+        cpu) pip install uv && uv pip install --no-cache --python /opt/venv --torch-backend cpu $TORCH ;; \
+        cuda) pip install $TORCH ;; \
         *) echo "DEVICE must be cpu or cuda" >&2; exit 1 ;; \
     esac
 

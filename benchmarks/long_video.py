@@ -1,6 +1,7 @@
-"""The peak memory of `predict` on a six-minute and on a one-hour video."""
+"""The peak memory of `predict` on a six-minute and on a one-hour video. Linux only."""
 
-import os
+import re
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -24,10 +25,12 @@ def repeat_video(source: Path, target: Path, seconds: float) -> None:
 
 
 def peak_megabytes(line: str) -> float:
-    pid = os.posix_spawn(sys.executable, [sys.executable, "-m", "project", *line.split()], os.environ)
-    _, status, usage = os.wait4(pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1000
+    # From /proc, because a child's `ru_maxrss` starts at its parent's.
+    code = (
+        "import sys; from project.cli import main; assert not main(); print(open('/proc/self/status').read())"
+    )
+    status = subprocess.check_output([sys.executable, "-c", code, *line.split()], text=True)
+    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / 1000
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """From the `trainer` section of a config to a Trainer."""
 
+import re
 from typing import Any
 
 import pytorch_lightning as pl
@@ -33,6 +34,10 @@ def make_trainer(
         not arguments["overfit_batches"],
         "trainer.overfit_batches would replace our sampler. Train on a small folder.",
     )
+    relaunches = isinstance(arguments["strategy"], str) and re.search(
+        "spawn|fork|notebook", arguments["strategy"]
+    )
+    require(not relaunches, "trainer.strategy: only ddp can stop and resume several processes. Use that.")
     on_gpu = torch.cuda.is_available() and arguments["accelerator"] in ("auto", "gpu", "cuda")
     if arguments["strategy"] == "ddp" and arguments["devices"] in ("auto", -1) and not on_gpu:
         arguments |= {"accelerator": "cpu", "devices": 2}

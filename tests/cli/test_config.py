@@ -124,6 +124,7 @@ def test_a_bad_config_gets_one_short_message(text, message):
         ("--trainer.callbacks+ EarlyStopping --trainer.callbacks.monitor val_loss", "val/loss"),
         ("--model.backbone_device cuda:99", "no device cuda:99"),
         ("--runtime.compile fast", "reduce-overhead"),
+        ("--trainer.strategy ddp_spawn", "only ddp"),
         ("--data.root absent", "no file or folder"),
         ("--config imag", "Did you mean image?"),
         ("--model Segmenter --model.pretrained false", "needs masks"),
