@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -40,6 +41,16 @@ class Stamps(pl.Callback):
         self.times.append(time.perf_counter())
 
 
+class TakeTurns(pl.Callback):
+    """Before each step of `fit`, takes one of a bare loop. Whole runs differ too much to show 3%."""
+
+    bare: ClassVar[Iterator[None]]
+
+    def on_train_batch_start(self, *args: Any) -> None:
+        Stamps.times.append(time.perf_counter())
+        next(TakeTurns.bare)
+
+
 def _step_seconds(train: Callable[[], None]) -> Callable[[], float]:
     def trial() -> float:
         Stamps.times.clear()
@@ -58,24 +69,28 @@ def _normalised(pixels: torch.Tensor) -> torch.Tensor:
     return (pixels.contiguous(memory_format=torch.channels_last).float() - 114) / 58
 
 
-def through_fit(scratch: Path, backbone: str, side: int, batch: int, steps: int, log_every: int) -> None:
+def through_fit(scratch: Path, backbone: str, side: int, batch: int, steps: int, options: str = "") -> None:
     rich.reconfigure(force_terminal=True, file=io.StringIO())  # so that the progress bar is drawn
     command(
         f"fit --config image --model.backbone {backbone} --model.label_smoothing 0 --data SyntheticData "
         f"--data.shape [3,{side},{side}] --data.batch_size {batch} --data.samples {batch * steps} "
-        f"--trainer.max_epochs 1 --trainer.limit_val_batches 0 --trainer.log_every_n_steps {log_every} "
+        f"--trainer.max_epochs 1 --trainer.limit_val_batches 0 --trainer.log_every_n_steps 50 {options} "
         f"--trainer.callbacks+ benchmarks.training.Stamps --run_dir {scratch}/{next(_runs)}"
     )
     rich.reconfigure()
 
 
-def bare_loop(net: nn.Module, loader: DataLoader[Any]) -> None:
+def bare_steps(net: nn.Module, loader: DataLoader[Any]) -> Iterator[None]:
     optimizer = torch.optim.AdamW(net.to(memory_format=torch.channels_last).parameters(), fused=True)
     for pixels, target in loader:
-        Stamps.times.append(time.perf_counter())
         optimizer.zero_grad()
         F.cross_entropy(net(_normalised(pixels)), target).backward()
         optimizer.step()
+        yield
+
+
+def bare_loop(net: nn.Module, loader: DataLoader[Any]) -> None:
+    Stamps.times += [time.perf_counter() for _ in bare_steps(net, loader)]
 
 
 class Plain(pl.LightningModule):
@@ -114,31 +129,35 @@ def plain_lightning(scratch: Path, net: nn.Module, loader: DataLoader[Any]) -> N
         )
 
 
-def run(scratch: Path) -> Iterator[Row]:
+def resnet_row(scratch: Path, steps: int = 80) -> Row:
+    TakeTurns.bare = bare_steps(timm.create_model("resnet18", num_classes=CLASSES), _noise(160, 16, steps))
+    Stamps.times.clear()
+    options = "--trainer.log_every_n_steps 1 --trainer.callbacks+ benchmarks.training.TakeTurns"
+    through_fit(scratch, "resnet18", 160, 16, steps, options)
+    turns = [end - start for start, end in itertools.pairwise(Stamps.times[2 * WARMUP :])]
+    bare, fit = turns[:-1:2], turns[1::2]
+    rates = {"fit": 16 / statistics.median(fit), "bare loop": 16 / statistics.median(bare)}
+    ratio = statistics.median(theirs / ours for theirs, ours in zip(bare, fit, strict=True))
+    return Row("ResNet-18 training at 160 px", listing(rates, "a second", 1), ratio, 0.97)
+
+
+def tiny_row(scratch: Path) -> Row:
     def tiny() -> nn.Module:
         return nn.Sequential(Tiny(), nn.Linear(32, CLASSES))
 
     loops = {
-        "fit": lambda: through_fit(scratch, "resnet18", 160, 16, 7, log_every=1),
-        "bare loop": lambda: bare_loop(
-            timm.create_model("resnet18", num_classes=CLASSES), _noise(160, 16, 7)
-        ),
-    }
-    rates = {
-        name: 16 / s
-        for name, s in medians({name: _step_seconds(loop) for name, loop in loops.items()}).items()
-    }
-    yield Row(
-        "ResNet-18 training at 160 px", listing(rates, "a second", 1), rates["fit"] / rates["bare loop"], 0.97
-    )
-    loops = {
-        "fit": lambda: through_fit(scratch, "benchmarks.training.Tiny", 8, 8, 500, log_every=50),
+        "fit": lambda: through_fit(scratch, "benchmarks.training.Tiny", 8, 8, 500),
         "plain Lightning": lambda: plain_lightning(scratch, tiny(), _noise(8, 8, 500)),
         "bare loop": lambda: bare_loop(tiny(), _noise(8, 8, 500)),
     }
     cost = {
         name: 1000 * s
-        for name, s in medians({name: _step_seconds(loop) for name, loop in loops.items()}).items()
+        for name, s in medians({name: _step_seconds(loop) for name, loop in loops.items()}, 11).items()
     }
     added = (cost["fit"] - cost["bare loop"]) / (cost["plain Lightning"] - cost["bare loop"])
-    yield Row("Cost added to a tiny model's step", listing(cost, "ms", 2), added, 0.7, at_most=True)
+    return Row("Cost added to a tiny model's step", listing(cost, "ms", 2), added, 0.7, at_most=True)
+
+
+def run(scratch: Path) -> Iterator[Row]:
+    yield resnet_row(scratch)
+    yield tiny_row(scratch)

@@ -6,6 +6,7 @@ cases. Here a checkpoint states its `Position`, and the loops go there.
 """
 
 import time
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.loops import _FitLoop, _TrainingEpochLoop
+from pytorch_lightning.profilers import PassThroughProfiler
 
 from project.core import signals
 from project.core.checkpoint import AtomicCheckpointIO
@@ -50,6 +52,7 @@ class Trainer(pl.Trainer):
     def __init__(self, **kwargs: Any) -> None:
         if isinstance(kwargs.get("val_check_interval"), int):
             kwargs["check_val_every_n_epoch"] = None
+        kwargs["profiler"] = kwargs.get("profiler") or _NoProfiler()
         # Our samplers divide the data themselves; Lightning's would pad the evaluation.
         super().__init__(**{**kwargs, "use_distributed_sampler": False})
         self.position = Position()
@@ -93,6 +96,13 @@ def saved_position(checkpoint: dict[str, Any]) -> Position | None:
     """Where a checkpoint was saved, or None if another trainer wrote it."""
     state = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
     return Position(**state["position"]) if "position" in state else None
+
+
+class _NoProfiler(PassThroughProfiler):
+    """Lightning's own starts a generator around each hook of each callback: a hundred in a step."""
+
+    def profile(self, action_name: str) -> Any:
+        return nullcontext()
 
 
 class _ExactFitLoop(_FitLoop):
