@@ -165,5 +165,9 @@ def _advice(result: dict[str, Any], device: torch.device) -> str:
         return (
             f"Bound by data: {waiting}; {remedy}cache the decoding (data.cache_pixels, data.cache_features)."
         )
-    remedy = "a GPU" if device.type == "cpu" else "runtime.compile, a larger data.batch_size"
-    return f"Bound by compute: only {waiting}; try {remedy}, a smaller data.image_size, or model.freeze."
+    remedy = "a GPU" if device.type == "cpu" else "a larger data.batch_size"
+    if result["mode"] == "train":
+        remedy += "" if device.type == "cpu" else ", runtime.compile"
+        frozen = result["trainable_parameters"] < result["parameters"]
+        remedy += ", data.cache_features if it is off" if frozen else ", model.freeze"
+    return f"Bound by compute: only {waiting}; try {remedy}, or a smaller data.image_size."

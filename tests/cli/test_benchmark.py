@@ -25,3 +25,13 @@ def test_the_benchmark_counts_what_was_done(mode):
 def test_it_takes_the_other_tasks_on_real_files(roots, task, mode):
     cli(f"benchmark {tiny(task, roots[task])} --mode {mode} --steps 7 --warmup 1")
     assert read_json("benchmark.json")["global_batch"] == (2 if mode == "train" else 1)
+
+
+@pytest.mark.parametrize(("freeze", "advised"), [("false", "model.freeze"), ("true", "data.cache_features")])
+def test_it_does_not_advise_freezing_what_is_frozen(monkeypatch, freeze, advised):
+    monkeypatch.setattr("project.cli.benchmark.DATA_BOUND", 1)
+    cli(
+        f"benchmark --config image --data SyntheticData --data.shape [3,8,8] --model.freeze {freeze} --steps 1"
+    )
+    advice = read_json("benchmark.json")["advice"]
+    assert [key for key in ("model.freeze", "data.cache_features") if key in advice] == [advised]
