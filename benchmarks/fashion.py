@@ -16,6 +16,7 @@ from torchvision import datasets, transforms
 from benchmarks.fashion_folders import write_folders
 from benchmarks.measure import Row, command
 
+GOAL = 0.9
 LONGER = "--trainer.max_epochs 4 --data.cache_pixels true"  # the recipe, stretched to reach 0.92
 
 
@@ -54,16 +55,19 @@ def resnet(root: Path, epochs: int) -> tuple[float, float]:
     return seconds, hits.float().mean().item()
 
 
-def run(scratch: Path, peer_epochs: int = 5) -> Iterator[Row]:
+def run(scratch: Path, peer_epochs: int = 10) -> Iterator[Row]:
     write_folders(root := scratch / "fashion")
-    results = {
-        "ours": ours(root, scratch / "short"),
-        "ours, longer,": ours(root, scratch / "long", LONGER),
-        f"ResNet-18, {peer_epochs} epochs,": resnet(root, peer_epochs),
-    }
+    results = {"ours": ours(root, scratch / "short"), "ours, longer,": ours(root, scratch / "long", LONGER)}
+    for epochs in range(1, peer_epochs + 1):  # only the peer's shortest run that gets there is counted
+        theirs, their_accuracy = resnet(root, epochs)
+        if their_accuracy >= GOAL:
+            break
+    results[f"ResNet-18, {epochs} epochs,"] = theirs, their_accuracy
     measured = "; ".join(
         f"{name} {seconds:,.0f} s to {accuracy:.3f}" for name, (seconds, accuracy) in results.items()
     )
-    (seconds, accuracy), _, (theirs, their_accuracy) = results.values()
-    note = " (the peer has not got there, so the ratio is a lower bound)" if their_accuracy < 0.9 else ""
-    yield Row("Fashion-MNIST to 0.90", measured + note, theirs / seconds if accuracy >= 0.9 else 0, 10)
+    seconds, accuracy = results["ours"]
+    note = " (the peer has not got there, so the ratio is a lower bound)" if their_accuracy < GOAL else ""
+    yield Row(
+        f"Fashion-MNIST to {GOAL:.2f}", measured + note, theirs / seconds if accuracy >= GOAL else 0, 10
+    )

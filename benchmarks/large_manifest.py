@@ -3,11 +3,12 @@
 import multiprocessing
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.measure import command, timed
+from benchmarks.measure import command, medians, timed
 from project.data import ImageData
 from project.spec import InputSpec
 
@@ -15,7 +16,7 @@ FILES = 1000  # a folder of these is linked under many names
 
 
 def write_manifest(folder: Path, rows: int) -> Path:
-    (folder / "pictures").mkdir()
+    (folder / "pictures").mkdir(parents=True)
     for number in range(FILES):
         Image.new("RGB", (8, 8), number).save(folder / "pictures" / f"{number}.bmp")
     for link in range(rows // FILES):
@@ -43,21 +44,27 @@ def worker_memory(table: Path) -> list[float]:
     ]
 
 
+def one_step(table: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        command(
+            f"fit --config image --data.root {table} --trainer.max_steps 1 --trainer.limit_val_batches 1 "
+            f"--pictures false --run_dir {scratch}/run"
+        )
+
+
 def main() -> None:
-    for rows in (FILES, 100_000, 1_000_000):
-        with tempfile.TemporaryDirectory() as scratch:
-            table = write_manifest(Path(scratch), rows)
-            line = (
-                f"fit --config image --data.root {table} --trainer.max_steps 1 --trainer.limit_val_batches 1"
+    with tempfile.TemporaryDirectory() as scratch:
+        tables = {
+            f"{rows:,}": write_manifest(Path(scratch, str(rows)), rows) for rows in (100_000, 1_000_000)
+        }
+        seconds = medians({rows: timed(partial(one_step, table)) for rows, table in tables.items()})
+        for rows, table in tables.items():
+            first, *_, last = worker_memory(table)
+            print(
+                f"{rows} rows: a one-step fit takes {seconds[rows]:.1f} s; a worker holds "
+                f"{first:.1f} MB after a tenth of an epoch, and {last:.1f} MB at its end",
+                flush=True,
             )
-            seconds = timed(lambda: command(f"{line} --pictures false --run_dir {scratch}/run"))()  # noqa: B023
-            if rows > FILES:  # the first only does the imports
-                memory = worker_memory(table)
-                print(
-                    f"{rows:,} rows: a one-step fit takes {seconds:.1f} s; a worker holds "
-                    f"{memory[0]:.1f} MB after a tenth of an epoch, and {memory[-1]:.1f} MB at its end",
-                    flush=True,
-                )
 
 
 if __name__ == "__main__":

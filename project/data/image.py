@@ -110,7 +110,8 @@ class ImageData(DataModule):
                 self.note_unreadable(row, str(error))
 
     def open(self, row: int) -> AbstractContextManager[Picture]:
-        return open_picture(self._record(row) or self.index.path(row), self.index.path(row))
+        path = self.index.path(row)
+        return open_picture(self._record(row) or path, path)
 
     def _record(self, row: int) -> bytes | None:
         if "record" not in self.index.columns:

@@ -1,5 +1,6 @@
 """From a draw of rows to a batch, in this process or in a worker."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -104,3 +105,4 @@ def _unchanged(batch: Any) -> Any:
 
 def _start_worker(_worker: int) -> None:
     shield_worker()
+    gc.freeze()  # or a collection would write to, and so copy, every object that it shares with its parent
