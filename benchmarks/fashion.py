@@ -1,6 +1,7 @@
 """From PNG folders to a test accuracy on Fashion-MNIST. This compares two recipes, not two libraries."""
 
 import json
+import statistics
 import subprocess
 import sys
 import time
@@ -57,12 +58,17 @@ def resnet(root: Path, epochs: int) -> tuple[float, float]:
 
 def run(scratch: Path, peer_epochs: int = 10) -> Iterator[Row]:
     write_folders(root := scratch / "fashion")
-    results = {"ours": ours(root, scratch / "short"), "ours, longer,": ours(root, scratch / "long", LONGER)}
+    own = [ours(root, scratch / "0")]
     for epochs in range(1, peer_epochs + 1):  # only the peer's shortest run that gets there is counted
         theirs, their_accuracy = resnet(root, epochs)
+        own.append(ours(root, scratch / str(epochs)))
         if their_accuracy >= GOAL:
             break
-    results[f"ResNet-18, {epochs} epochs,"] = theirs, their_accuracy
+    results = {
+        "ours": statistics.median_high(own),
+        "ours, longer,": ours(root, scratch / "long", LONGER),
+        f"ResNet-18, {epochs} epochs,": (theirs, their_accuracy),
+    }
     measured = "; ".join(
         f"{name} {seconds:,.0f} s to {accuracy:.3f}" for name, (seconds, accuracy) in results.items()
     )

@@ -59,12 +59,9 @@ def main() -> None:
         }
         seconds = medians({rows: timed(partial(one_step, table)) for rows, table in tables.items()})
         for rows, table in tables.items():
-            first, *_, last = worker_memory(table)
-            print(
-                f"{rows} rows: a one-step fit takes {seconds[rows]:.1f} s; a worker holds "
-                f"{first:.1f} MB after a tenth of an epoch, and {last:.1f} MB at its end",
-                flush=True,
-            )
+            memory = " ".join(f"{megabytes:.0f}" for megabytes in worker_memory(table))
+            print(f"{rows} rows: a one-step fit takes {seconds[rows]:.1f} s")
+            print(f"  a worker's own MB after each tenth of an epoch: {memory}", flush=True)
 
 
 if __name__ == "__main__":

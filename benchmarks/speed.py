@@ -11,7 +11,7 @@ from benchmarks.measure import HEADER
 from project.cli.benchmark import hardware
 
 QUICK = ["loaders", "features", "decoding", "training"]
-SLOW = ["cold_cache", "fashion"]  # their peers take an hour or more on two cores
+SLOW = ["cold_cache", "fashion"]  # their peers take half an hour on two cores
 
 
 def main() -> None:

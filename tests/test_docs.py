@@ -70,6 +70,15 @@ def test_the_example_schedule(photos, tmp_path, monkeypatch):
     assert column(run, "lr") == pytest.approx([0.02 * min((4 / step) ** 0.5, 1) for step in range(1, 13)])
 
 
+def test_the_speed_pages_commands():
+    for line in manual.commands("docs/speed.md"):
+        cli(f"{line} --trainer.accelerator cpu")
+    assert read_json("benchmark.json")["mode"] == "inference"
+    assert {"data", "forward", "backward", "optimizer"} <= {
+        event["name"] for event in read_json("runs/profile/trace_rank0.json")["traceEvents"]
+    }
+
+
 def test_the_schedule_page_shows_each_overlay_as_it_is():
     page = (REPOSITORY / "docs/schedules.md").read_text()
     for overlay in REPOSITORY.glob("configs/schedules/*.yaml"):
