@@ -1,12 +1,11 @@
 """The two plain records that pass between data and models. Checkpoints hold both."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from project.core.errors import require
 
 Batch = dict[str, Any]  # `input`, `target` and `index`; a task may add more
-Split = Literal["train", "val", "test", "predict"]
 BLANK = -1  # the target of what has no label: padding, a gap in a timeline, an ignored pixel
 
 

@@ -7,7 +7,7 @@ from pytorch_lightning.callbacks import Checkpoint, WeightAveraging
 
 from project.callbacks.monitor import Mode, direction, metric_value, validated_in_training
 from project.core import ranks, signals
-from project.core.checkpoint import write_checkpoint
+from project.core.checkpoint import periodic_checkpoints, periodic_name, write_checkpoint
 from project.core.errors import SharedError, require, require_range
 from project.core.trainer import Trainer
 
@@ -91,7 +91,7 @@ class Checkpoints(Checkpoint):
         names = ["best"] if self._improved else []
         names.append("last")
         if periodic and self.keep != 0:
-            names.append(f"epoch{at.epochs_begun:03}_step{at.step:07}")
+            names.append(periodic_name(at.epochs_begun, at.step))
         self._improved, self._saved_at = False, (at.step, at.validation_due)
         checkpoint = trainer.checkpoint_contents()
         if trainer.is_global_zero:
@@ -106,9 +106,7 @@ class Checkpoints(Checkpoint):
         ranks.largest(0)  # nobody may leave before the files are whole
 
     def _prune(self) -> None:
-        found = [(path.stem.partition("_step")[2], path) for path in self.folder.glob("epoch*_step*.ckpt")]
-        newest_first = sorted(((int(step), path) for step, path in found if step.isdecimal()), reverse=True)
-        for _, path in newest_first[self.keep :] if self.keep is not None else ():
+        for path in periodic_checkpoints(self.folder)[self.keep :] if self.keep is not None else ():
             path.unlink(missing_ok=True)
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,13 +18,14 @@ class MaskPictures(Pictures):
 
     def __init__(self) -> None:
         self.samples: dict[str, list[list[Tensor]]] = {"train": [], "val": []}
+        self._newest_batch: tuple[Tensor, Tensor, Tensor] | None = None
 
     def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         # References only: nothing leaves the device until it is drawn.
         self._newest_batch = (batch["input"], batch["target"], outputs["logits"])
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        newest = vars(self).pop("_newest_batch", None)
+        newest, self._newest_batch = self._newest_batch, None
         self.samples = {"train": _shrunk(*newest) if newest else [], "val": []}
 
     def on_validation_batch_end(

@@ -9,7 +9,8 @@ from docstring_parser import DocstringStyle, parse
 from project.cli.arguments import Request, option_parser
 from project.cli.config import SECTIONS, Keys, read_config
 from project.core import PACKAGE
-from project.core.construct import import_class, is_node
+from project.core.construct import is_node
+from project.core.trust import import_class
 
 INDENT = " " * 6
 

@@ -12,8 +12,9 @@ from typing import Any, get_args, get_origin
 
 from project.cli import schema
 from project.cli.yaml_text import parse_yaml
-from project.core.construct import Recorded, describe, import_class, is_node
+from project.core.construct import Recorded, describe, is_node
 from project.core.errors import UserError, require, suggest
+from project.core.trust import import_class
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,10 @@ import pytorch_lightning as pl
 from project.cli.arguments import Request
 from project.cli.config import Config, build, layers, read_config
 from project.core.checkpoint import read_checkpoint
-from project.core.construct import class_paths, construct, require_trust
+from project.core.construct import class_paths, construct
 from project.core.errors import require
 from project.core.files import expand
+from project.core.trust import require_trust
 from project.data.base import recorded_splits
 from project.predict import restore, stored_config
 
@@ -23,7 +24,7 @@ def load(request: Request) -> tuple[Config, Any, Any]:
     stored = stored_config(checkpoint)
     # What the user's own configs and keys name is trusted too.
     trust = [*request.trust, *(path for _, layer in layers(request) for path in class_paths(layer))]
-    require_trust(stored, trust)
+    require_trust(list(class_paths(stored)), trust)
     config = read_config(request, stored)
     trust += set(class_paths(config)) - set(class_paths(stored))
 

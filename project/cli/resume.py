@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from project.cli.config import Config, flatten
-from project.core.checkpoint import DamagedCheckpointError, find_checkpoint, read_checkpoint, write_checkpoint
+from project.core.checkpoint import (
+    DamagedCheckpointError,
+    find_checkpoint,
+    periodic_checkpoints,
+    read_checkpoint,
+    step_in_name,
+    write_checkpoint,
+)
 from project.core.errors import UserError, require, some
 from project.core.files import expand, writing
 from project.core.trainer import Position, saved_position
@@ -53,7 +60,7 @@ def newest_checkpoint(folder: Path) -> Resume | None:
     files = _checkpoint_files(folder)
     newest = None
     for path in files:
-        if newest is None or (step := _step_in_name(path)) is None or step > newest.position.step:
+        if newest is None or (step := step_in_name(path)) is None or step > newest.position.step:
             try:
                 found = Resume.at(path)
             except DamagedCheckpointError as error:
@@ -65,14 +72,8 @@ def newest_checkpoint(folder: Path) -> Resume | None:
 
 
 def _checkpoint_files(folder: Path) -> list[Path]:
-    periodic = [path for path in folder.glob("checkpoints/epoch*.ckpt") if _step_in_name(path) is not None]
     named = [path for name in ("last", "best") if (path := folder / f"checkpoints/{name}.ckpt").exists()]
-    return named + sorted(periodic, key=lambda path: -(_step_in_name(path) or 0))
-
-
-def _step_in_name(path: Path) -> int | None:
-    step = path.stem.partition("_step")[2]
-    return int(step) if step.isdecimal() else None
+    return named + periodic_checkpoints(folder / "checkpoints")
 
 
 def set_aside_later(folder: Path, resume: Resume) -> None:
@@ -81,7 +82,7 @@ def set_aside_later(folder: Path, resume: Resume) -> None:
     later = []
     for path in _checkpoint_files(folder):
         with suppress(DamagedCheckpointError):
-            if not own or (_step_in_name(path) or Resume.at(path).position.step) > resume.position.step:
+            if not own or (step_in_name(path) or Resume.at(path).position.step) > resume.position.step:
                 later.append(path)
     if later:
         attic = folder / "superseded" / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{time.time_ns() % 10**6}"

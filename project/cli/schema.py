@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from jsonargparse import ArgumentError, ArgumentParser
 
 from project.core import PACKAGE
-from project.core.construct import import_class
 from project.core.errors import UserError, suggest
+from project.core.trust import import_class
 
 # Where a class may be named without its module, as in `--schedule Cosine`.
 HOMES = [

@@ -31,6 +31,21 @@ def find_checkpoint(path: str | Path) -> Path:
     raise UserError(f"{path} holds no checkpoint. Name a run folder or a .ckpt file.")
 
 
+def periodic_name(epoch: int, step: int) -> str:
+    return f"epoch{epoch:03}_step{step:07}"
+
+
+def step_in_name(path: Path) -> int | None:
+    step = path.stem.partition("_step")[2]
+    return int(step) if step.isdecimal() else None
+
+
+def periodic_checkpoints(folder: Path) -> list[Path]:
+    """The newest first."""
+    found = [(step, path) for path in folder.glob("epoch*.ckpt") if (step := step_in_name(path)) is not None]
+    return [path for _, path in sorted(found, reverse=True)]
+
+
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Load a checkpoint onto the CPU. No code in the file is run."""
     path = find_checkpoint(path)

@@ -1,70 +1,19 @@
 """Between objects and the plain `{class_path, init_args}` form that configs and checkpoints hold.
 
-A checkpoint may be a stranger's. So nothing here imports a class before its name has been checked, and a
-string is never taken for code.
+A checkpoint may be a stranger's, so a string is never taken for code.
 """
 
 import importlib
 import inspect
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import EnumType
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, get_args
 
-import torch
-
-from project.core import PACKAGE
-from project.core.errors import UserError, require, suggest
-
-SAFE_LAYERS = [
-    "AdaptiveAvgPool2d",
-    "AdaptiveAvgPool3d",
-    "AvgPool2d",
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "Conv1d",
-    "Conv2d",
-    "Conv3d",
-    "Dropout",
-    "Flatten",
-    "GELU",
-    "GroupNorm",
-    "Identity",
-    "LayerNorm",
-    "Linear",
-    "MaxPool2d",
-    "ReLU",
-    "Sequential",
-    "SiLU",
-]
-SAFE_OPTIMIZERS = [
-    "ASGD",
-    "Adadelta",
-    "Adafactor",
-    "Adagrad",
-    "Adam",
-    "AdamW",
-    "Adamax",
-    "LBFGS",
-    "Muon",
-    "NAdam",
-    "RAdam",
-    "RMSprop",
-    "Rprop",
-    "SGD",
-    "SparseAdam",
-]
-SAFE_CLASSES = {
-    path
-    for module, names in ((torch.nn, SAFE_LAYERS), (torch.optim, SAFE_OPTIMIZERS))
-    for name in names
-    if hasattr(module, name)
-    for path in (f"{module.__name__}.{name}", f"{getattr(module, name).__module__}.{name}")
-}
-# These have no business in a model or a data module, and some write files.
-UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "core", "callbacks", "predict", "export")]
+from project.core.errors import UserError, require
+from project.core.trust import import_class, require_trust
 
 
 class Recorded:
@@ -124,34 +73,13 @@ def class_paths(value: Any) -> Iterator[str]:
             yield from class_paths(item)
 
 
-def _within(path: str, modules: Iterable[str]) -> bool:
-    return any(f"{path}.".startswith(f"{module}.") for module in modules)
-
-
-def require_trust(value: Any, trust: Sequence[str]) -> None:
-    """Refuse a value that names foreign classes, before any of them is imported."""
-    foreign = [
-        path
-        for path in class_paths(value)
-        if not (path in SAFE_CLASSES or _within(path, trust))
-        and (not _within(path, [PACKAGE]) or _within(path, UNSAFE_PARTS))
-    ]
-    if modules := sorted({path.rpartition(".")[0] or path for path in foreign}):
-        raise UserError(
-            f"The checkpoint needs code from {', '.join(modules)}. If you trust that code, add "
-            f"{' '.join(f'--trust {module}' for module in modules)} (in Python: trust={modules})."
-        )
-    for path in class_paths(value):  # a name in this package may still stand for a foreign class
-        import_class(path, trust)
-
-
 def construct(value: Any, trust: Sequence[str] = ()) -> Any:
     """Build what a plain value describes, from this package, a few torch classes and the `trust` modules.
 
     A class that lacks required arguments, as an optimizer lacks its parameters, becomes a `partial`.
     """
     trust = [trust] if isinstance(trust, str) else trust
-    require_trust(value, trust)
+    require_trust(list(class_paths(value)), trust)
     return _construct(value, trust)
 
 
@@ -197,25 +125,6 @@ def _from_text(text: str, annotation: Any) -> Any:
         if isinstance(option, EnumType) and text in option.__members__:
             return option[text]
     return text
-
-
-def import_class(path: str, trust: Sequence[str]) -> type:
-    module, _, name = path.rpartition(".")
-    try:
-        found = importlib.import_module(module)
-        require(hasattr(found, name), f"{module} has no class {name}.{suggest(name, dir(found))}")
-    except (ImportError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot import {path}: {error}.") from error
-    cls = getattr(found, name)
-    require(inspect.isclass(cls), f"{path} is not a class.")
-    if not (path in SAFE_CLASSES or _within(path, trust)):
-        # One of our modules also offers every name that it has imported.
-        home = cls.__module__
-        require(
-            _within(home, [PACKAGE]) and not _within(home, UNSAFE_PARTS),
-            f"{path} is a class of {home}. If you trust that code, add --trust {module}.",
-        )
-    return cls
 
 
 def source_code(value: object) -> str:

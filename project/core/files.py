@@ -4,6 +4,7 @@ import codecs
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,14 @@ PARTIAL_SUFFIX = ".partial"
 
 def expand(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))
+
+
+def open_content(path: Path) -> BinaryIO:
+    """Open a file that has something in it, or raise OSError. Opening a pipe would wait for ever."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode) or not status.st_size:
+        raise OSError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a file")
+    return path.open("rb")
 
 
 def default_cache_dir() -> Path:

@@ -3,7 +3,6 @@
 import functools
 import io
 import math
-import stat
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from project.core.errors import UnreadableError, UserError, import_extra
+from project.core.files import open_content
 from project.data.folders import FileKind
 from project.spec import InputSpec
 
@@ -71,12 +71,8 @@ def enable_heic() -> None:
 def open_picture(source: Path | bytes, name: object = None) -> Iterator[Picture]:
     """Open a file, or the bytes of one. Failing to decode it within the block raises `UnreadableError`."""
     try:
-        if isinstance(source, Path):
-            status = source.stat()
-            if not stat.S_ISREG(status.st_mode) or not status.st_size:
-                raise OSError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a file")
         with (
-            source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
+            open_content(source) if isinstance(source, Path) else io.BytesIO(source) as file,
             warnings.catch_warnings(action="ignore"),  # about odd notes in files that decode well
         ):
             if file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc"):

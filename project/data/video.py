@@ -72,6 +72,10 @@ class VideoData(DataModule):
         self.cache: CachedVideos | None = None
         self.eval_batch_size = 1  # videos are scored whole, and each by itself
 
+    @property
+    def has_segments(self) -> bool:
+        return "spans" in self.index.columns
+
     def read(self, root: Path) -> Index:
         if root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and has_times(root):
             return segments.read_segments(root, self.background)
@@ -89,7 +93,7 @@ class VideoData(DataModule):
         }
 
     def make_spec(self) -> DataSpec:
-        spec, dense = super().make_spec(), "spans" in self.index.columns
+        spec, dense = super().make_spec(), self.has_segments
         arrays = [row for row in range(len(self.index)) if self._is_array(row)]
         require(len(arrays) in (0, len(self.index)), f"{self.index.roots[0]} mixes videos and .npy features.")
         if arrays:
@@ -100,7 +104,7 @@ class VideoData(DataModule):
 
     def count_classes(self, rows: Rows) -> Rows:
         """For timelines, in tenths of a second."""
-        if "spans" not in self.index.columns:
+        if not self.has_segments:
             return super().count_classes(rows)
         seconds: Counter[str] = Counter()
         for row in rows.tolist():
@@ -123,7 +127,7 @@ class VideoData(DataModule):
         folders = [self.index.name(row) for row in rows if self.index.path(row).is_dir()]
         if 0 < len(folders) < len(rows):
             log.warning(f"Beside video files, these folders of pictures count as videos: {some(folders)}.")
-        if "spans" in self.index.columns:  # times mean nothing without the true rate
+        if self.has_segments:  # times mean nothing without the true rate
             require(self.frame_rate or not folders, "Timed segments of frame folders need data.frame_rate.")
             require(self.fps or not self._is_array(0), "Timed segments of .npy features need data.fps.")
         self.timings = cached_timings(self) if stage == "fit" else None
@@ -133,10 +137,10 @@ class VideoData(DataModule):
         self._ids = dict(zip(self.index.classes, self.class_ids.tolist(), strict=False))
         if not len(self.index.rows("predict")):
             kinds = ("one label for each video", "timed segments")
-            dense = "spans" in self.index.columns
             require(
-                dense == model_spec.dense,
-                f"The model learned {kinds[model_spec.dense]}, and {self.index.roots[0]} has {kinds[dense]}.",
+                self.has_segments == model_spec.dense,
+                f"The model learned {kinds[model_spec.dense]}, "
+                f"and {self.index.roots[0]} has {kinds[self.has_segments]}.",
             )
 
     def _is_array(self, row: int) -> bool:
@@ -156,13 +160,12 @@ class VideoData(DataModule):
     def step_labels(self, row: int, steps: Steps) -> NDArray[np.int64]:
         """A step has the label of its middle frame."""
         gap = BLANK if self.model_spec.background is None else self.model_spec.background
-        middles = steps.times()[:, steps.spec.clip_frames // 2]
-        return segments.label_steps(self.index.columns["spans"][row], middles, self._ids, gap)
+        return segments.label_steps(self.index.columns["spans"][row], steps.middles(), self._ids, gap)
 
     def train_rows(self) -> Rows:
         """A video stands once for each window that its labelled steps would fill."""
         rows = self.index.rows("train")
-        if "spans" not in self.index.columns:
+        if not self.has_segments:
             return rows
         if not hasattr(self, "_windows"):
             self._windows = self._survey_segments()
@@ -176,14 +179,14 @@ class VideoData(DataModule):
             except UnreadableError as error:
                 self.note_unreadable(row, str(error))
                 continue
-            found += segments.oddities(spans, steps.times()[:, steps.spec.clip_frames // 2], steps.duration)
+            found += segments.oddities(spans, steps.middles(), steps.duration)
             windows[row] = math.ceil((self.step_labels(row, steps) != BLANK).sum() / self.window)
         segments.warn_of_oddities(self.index.roots[0], found, self.background)
         return windows
 
     def load(self, row: int, training: bool) -> Sample:
         steps = self.steps(row)
-        labels = self.step_labels(row, steps) if "spans" in self.index.columns else None
+        labels = self.step_labels(row, steps) if self.has_segments else None
         start, stop = self._choose_window(len(steps), labels) if training else (0, len(steps))
         return {
             "input": self._input(row, steps, start, stop, training),

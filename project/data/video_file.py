@@ -1,6 +1,5 @@
 """Decoding video files: frames by their timestamps, upright, and scaled only if they are wanted."""
 
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from project.core.errors import UnreadableError
+from project.core.files import open_content
 from project.data.pictures import MAX_PIXELS
 
 SUFFIXES = ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .ts .mts .m2ts .wmv .flv .ogv .3gp .mxf"
@@ -33,11 +33,8 @@ SizeRule = Callable[[int, int], tuple[int, int]]  # from an upright frame's heig
 def _opened(path: Path, **codec_options: str) -> Iterator[tuple[Any, Any]]:
     """The container and its picture stream. Failing within the block raises `UnreadableError`."""
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode) or not status.st_size:
-            raise ValueError("the file is empty" if stat.S_ISREG(status.st_mode) else "it is not a file")
         with (
-            path.open("rb") as file,
+            open_content(path) as file,
             av.open(
                 file,
                 "r",

@@ -89,6 +89,10 @@ class Steps:
         numbers = np.arange(start * clip, (len(self) if stop is None else stop) * clip)
         return numbers.clip(max=self.frame_count - 1).reshape(-1, clip) / (self.spec.fps or 1)
 
+    def middles(self) -> NDArray[np.float64]:
+        """The time of each step's middle frame."""
+        return self.times()[:, self.spec.clip_frames // 2]
+
     def frames(self, times: NDArray[np.float64], size: SizeRule) -> Iterator[Tensor]:
         """(C, H, W) uint8 frames, all of the size that the rule gives for the first."""
         chosen: list[tuple[int, int]] = []

@@ -1,0 +1,98 @@
+"""Which classes a checkpoint may name. None is imported before its name has been checked."""
+
+import importlib
+import inspect
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from project.core import PACKAGE
+from project.core.errors import UserError, require, suggest
+
+SAFE_LAYERS = [
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AvgPool2d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "Dropout",
+    "Flatten",
+    "GELU",
+    "GroupNorm",
+    "Identity",
+    "LayerNorm",
+    "Linear",
+    "MaxPool2d",
+    "ReLU",
+    "Sequential",
+    "SiLU",
+]
+SAFE_OPTIMIZERS = [
+    "ASGD",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "LBFGS",
+    "Muon",
+    "NAdam",
+    "RAdam",
+    "RMSprop",
+    "Rprop",
+    "SGD",
+    "SparseAdam",
+]
+SAFE_CLASSES = {
+    path
+    for module, names in ((torch.nn, SAFE_LAYERS), (torch.optim, SAFE_OPTIMIZERS))
+    for name in names
+    if hasattr(module, name)
+    for path in (f"{module.__name__}.{name}", f"{getattr(module, name).__module__}.{name}")
+}
+# These have no business in a model or a data module, and some write files.
+UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "core", "callbacks", "predict", "export")]
+
+
+def _within(path: str, modules: Iterable[str]) -> bool:
+    return any(f"{path}.".startswith(f"{module}.") for module in modules)
+
+
+def require_trust(paths: Sequence[str], trust: Sequence[str]) -> None:
+    """Refuse the paths of foreign classes, before any of them is imported."""
+    foreign = [
+        path
+        for path in paths
+        if not (path in SAFE_CLASSES or _within(path, trust))
+        and (not _within(path, [PACKAGE]) or _within(path, UNSAFE_PARTS))
+    ]
+    if modules := sorted({path.rpartition(".")[0] or path for path in foreign}):
+        raise UserError(
+            f"The checkpoint needs code from {', '.join(modules)}. If you trust that code, add "
+            f"{' '.join(f'--trust {module}' for module in modules)} (in Python: trust={modules})."
+        )
+    for path in paths:  # a name in this package may still stand for a foreign class
+        import_class(path, trust)
+
+
+def import_class(path: str, trust: Sequence[str]) -> type:
+    module, _, name = path.rpartition(".")
+    try:
+        found = importlib.import_module(module)
+        require(hasattr(found, name), f"{module} has no class {name}.{suggest(name, dir(found))}")
+    except (ImportError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot import {path}: {error}.") from error
+    cls = getattr(found, name)
+    require(inspect.isclass(cls), f"{path} is not a class.")
+    if not (path in SAFE_CLASSES or _within(path, trust)):
+        # One of our modules also offers every name that it has imported.
+        home = cls.__module__
+        require(
+            _within(home, [PACKAGE]) and not _within(home, UNSAFE_PARTS),
+            f"{path} is a class of {home}. If you trust that code, add --trust {module}.",
+        )
+    return cls
