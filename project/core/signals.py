@@ -2,9 +2,11 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import TracebackType
 
 from project.core import ranks
 
@@ -44,6 +46,7 @@ def shield_worker() -> None:
 
     Its parent needs it to finish the step. The parent's own SIGTERM must still end it.
     """
+    sys.excepthook = _pass_over_hangups
     for number in STOP_SIGNALS:
         if number != signal.SIGTERM:
             signal.signal(number, signal.SIG_IGN)
@@ -58,3 +61,9 @@ def shield_worker() -> None:
 
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     threading.Thread(target=exit_when_the_parent_asks, daemon=True).start()
+
+
+def _pass_over_hangups(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """multiprocessing prints a traceback in the worker if its parent is killed while it takes a batch."""
+    if not isinstance(error, EOFError | ConnectionError):
+        sys.__excepthook__(kind, error, trace)
