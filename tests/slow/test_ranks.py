@@ -245,7 +245,9 @@ def test_two_torchrun_nodes_train_stop_and_resume(roots, task):
     assert "Stopped by SIGTERM" in first.communicate(timeout=300)[0]
     second.communicate(timeout=300)
     resumed = nodes()
-    outs = [node.communicate(timeout=300)[0] for node in resumed]
+    second_out = resumed[1].communicate(timeout=300)[0]
+    assert resumed[1].returncode == 0, second_out  # or the first would wait five minutes for it, in silence
+    outs = [resumed[0].communicate(timeout=300)[0], second_out]
     assert [node.returncode for node in resumed] == [0, 0], outs
     assert "Continuing after step" in outs[0]
     on_ranks(f"{line} --run_dir whole")
