@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests import make
+import project.data
+import project.models
+from tests import make, manual
 from tests.run import fit
 
 
@@ -21,6 +23,19 @@ def isolated(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def tutorial_files(tmp_path, monkeypatch):
+    """Writes the files of a page of the docs, as if they lay in the package."""
+
+    def write(page):
+        manual.write_files(page, tmp_path)
+        for package in (project.data, project.models):
+            folder = tmp_path.joinpath(*package.__name__.split("."))
+            monkeypatch.setattr(package, "__path__", [*package.__path__, str(folder)])
+
+    return write
 
 
 @pytest.fixture(scope="session")

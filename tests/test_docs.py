@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import project.data
-import project.models
 from tests import make, manual
 from tests.run import REPOSITORY, assert_same_run, cli, column, fit, read_csv, read_json
 
@@ -15,13 +13,9 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 @pytest.fixture
-def tutorial(tmp_path, monkeypatch):
-    """The tutorial's files, as if they lay in the package, and a table that it can learn."""
-    manual.write_files("docs/tutorial.md", tmp_path)
-    for package in (project.data, project.models):
-        monkeypatch.setattr(
-            package, "__path__", [*package.__path__, str(tmp_path.joinpath(*package.__name__.split(".")))]
-        )
+def tutorial(tutorial_files):
+    """The tutorial's files, and a table that it can learn."""
+    tutorial_files("docs/tutorial.md")
     numbers = np.random.default_rng(0).normal(size=(200, 4))
     np.savetxt("banknotes.csv", np.c_[numbers, numbers[:, 0] + numbers[:, 3] > 0], "%g", ",")
 
