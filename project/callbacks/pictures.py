@@ -18,7 +18,7 @@ DRAWING_SHARE = 0.03  # of the run's time
 
 
 class Pictures(pl.Callback):
-    """Draws the confusion matrix. A task's own pictures extend `draw`.
+    """Draws the confusion matrix, if the task keeps one. A task's own pictures extend `draw`.
 
     The first and the last validation are always drawn, and those between as long as that costs the run no
     more than 3% of its time.

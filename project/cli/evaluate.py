@@ -13,7 +13,6 @@ from project.cli.run_folder import write_json
 from project.core.errors import require
 from project.core.files import expand
 from project.core.text import format_table, printable
-from project.models.metrics import class_scores
 
 log = logging.getLogger(__name__)
 MAX_LISTED_CLASSES = 200
@@ -37,7 +36,8 @@ def run(request: Request) -> None:
     if not trainer.is_global_zero:
         return
     metrics = {name: value for name, value in model.latest.items() if name.startswith(f"{split}/")}
-    require(model.confusion is None or model.confusion.sum(), "No sample had a label that could be scored.")
+    scores = model.class_scores
+    require(scores is None or scores["count"].sum(), "No sample had a label that could be scored.")
     per_class = _per_class(model, with_iou=f"{split}/miou" in metrics)
     if per_class:
         log.info(f"\n{_table(per_class)}\n")
@@ -51,9 +51,9 @@ def run(request: Request) -> None:
 
 def _per_class(model: Any, with_iou: bool) -> dict[str, dict[str, float]]:
     """The scores of each class that is present or predicted."""
-    if model.confusion is None:
+    if model.class_scores is None:
         return {}
-    scores = {name: values.tolist() for name, values in class_scores(model.confusion).items()}
+    scores = {name: values.tolist() for name, values in model.class_scores.items()}
     return {
         name: {score: values[number] for score, values in scores.items() if with_iou or score != "iou"}
         for number, name in enumerate(model.data_spec.classes)

@@ -66,7 +66,7 @@ class SyntheticData(DataModule):
         self._input_shape = (*self.shape[:2], *clip, *self.shape[2:])
         # Every sample is a view of one block of noise, so that making it costs nothing.
         generator, count = torch.Generator().manual_seed(0), math.prod(self._input_shape) + len(self.index)
-        self._noise = torch.rand(count, generator=generator)
+        self._noise = torch.rand(count, generator=generator, dtype=torch.float32, device="cpu")
         self._labels = (self._noise * self.num_classes).long() if self.dense else None
         if len(self.shape) > 2 and self.shape[-3] == 3:
             self._noise = (self._noise * 256).to(torch.uint8)

@@ -10,7 +10,8 @@ from torchmetrics import Metric
 from project.core import ranks
 from project.core.errors import UnreadableError
 from project.core.progress import ends_row, log_row
-from project.models.metrics import Accuracy, Confusion, Tally
+from project.models.metrics import Accuracy, Confusion, class_scores
+from project.models.tally import Tally
 from project.models.trainable import TrainableModule
 from project.spec import Batch
 
@@ -74,10 +75,20 @@ class Task(TrainableModule):
         """An input for `forward`, to draw its graph and to export it."""
         return None
 
+    def higher_is_better(self, name: str) -> bool | None:
+        """For a logged name such as `val/mae`, what the metric that computes it says; None if unknown."""
+        split, _, result = name.partition("/")
+        if not self.built or split not in ("train", "val", "test"):
+            return None
+        known = self._tally("row" if split == "train" else "evaluation").higher_is_better
+        return known.get(result, known.get(result.removesuffix("_epoch")))
+
     def on_built(self) -> None:
         super().on_built()
         self.latest: dict[str, float] = {}  # the newest value of every metric
-        self.confusion: Tensor | None = None  # of the newest evaluation
+        # Of the newest evaluation. With very many classes there are scores for each, but no matrix.
+        self.confusion: Tensor | None = None
+        self.class_scores: dict[str, Tensor] | None = None
         self.tallies = nn.ModuleList(Tally(self.loss_names, self.metrics(t)) for t in (True, True, False))
 
     def _tally(self, name: str) -> Tally:
@@ -90,7 +101,8 @@ class Task(TrainableModule):
         return output
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        output = self._counted_step(batch, "row")
+        output, epoch = self._counted_step(batch, "row"), self._tally("epoch")
+        epoch.update_scores(epoch.unmergeable, output["logits"], output["target"])
         if (processes := ranks.world_size()) > 1:
             # DDP averages the processes' means, which is the true mean only if they weigh the same.
             own = torch.as_tensor(output["weight"], dtype=torch.float32).to(self.device, non_blocking=True)
@@ -142,6 +154,9 @@ class Task(TrainableModule):
         results = self._tally("evaluation").take()
         if not self.trainer.sanity_checking:
             self.confusion = results.pop("confusion", None)
+            self.class_scores = results.pop("class_scores", None)
+            if self.class_scores is None and self.confusion is not None:  # a task's own matrix
+                self.class_scores = class_scores(self.confusion)
             values = {f"{split}/{name}": float(value) for name, value in results.items()}
             self.latest |= values
             self.log_dict(values)
@@ -155,6 +170,6 @@ class Task(TrainableModule):
         if self.trainer.state.fn == "fit":
             self.latest = dict(checkpoint["metrics"])
             # A slice, so that nothing is lost or doubled when the number of processes has changed.
-            for states in checkpoint["running_metrics"][self.global_rank :: self.trainer.world_size]:
-                for name, state in states.items():
-                    self._tally(name).add_state(state)
+            processes = checkpoint["running_metrics"][self.global_rank :: self.trainer.world_size]
+            for name in ("row", "epoch"):
+                self._tally(name).restore([states[name] for states in processes])

@@ -4,14 +4,14 @@ Their states are sums, and their results are worked out in float64.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torchmetrics import Metric
-from torchmetrics.classification import MulticlassConfusionMatrix
 
 from project.spec import BLANK
+
+MAX_MATRIX_CLASSES = 1024  # the matrix then takes 8 MB, and at 20,000 classes it would take 3 GB
 
 
 class Ratios(Metric):
@@ -38,6 +38,8 @@ class Ratios(Metric):
 class Accuracy(Ratios):
     """The share of labelled samples, steps or pixels whose class is among the `top_k` predicted."""
 
+    higher_is_better = True
+
     def __init__(self, name: str = "acc", top_k: int = 1) -> None:
         super().__init__([name])
         self.top_k = top_k
@@ -50,28 +52,55 @@ class Accuracy(Ratios):
         self.sums += torch.stack([hits.sum(), (target != BLANK).sum()])
 
 
-class Confusion(MulticlassConfusionMatrix):
-    """Accuracy, macro F1 and optionally mean IoU, from one matrix of true rows by predicted columns."""
+class Confusion(Metric):
+    """Accuracy, macro F1 and optionally mean IoU, from three counts for each class.
+
+    Up to `MAX_MATRIX_CLASSES` it also keeps the matrix of true rows by predicted columns.
+    """
+
+    full_state_update = False
+    higher_is_better = True
+    counts: Tensor  # (3, K): how often each class was hit, true and predicted
+    matrix: Tensor
 
     def __init__(self, num_classes: int, iou: bool = False) -> None:
-        super().__init__(num_classes, ignore_index=BLANK, validate_args=False)
-        self.iou = iou
+        super().__init__()
+        self.names = ["acc", "f1", "miou"] if iou else ["acc", "f1"]
+        self.add_state("counts", torch.zeros(3, num_classes, dtype=torch.int64), dist_reduce_fx="sum")
+        if num_classes <= MAX_MATRIX_CLASSES:
+            shape = (num_classes, num_classes)
+            self.add_state("matrix", torch.zeros(shape, dtype=torch.int64), dist_reduce_fx="sum")
 
     def update(self, logits: Tensor, target: Tensor) -> None:
-        super().update(logits.max(1).indices, target)
+        predicted, target = logits.max(1).indices.flatten(), target.flatten().long()
+        true, labelled = target.clamp(min=0), (target != BLANK).long()
+        # Not torchmetrics' counting: on MPS, or when deterministic, that takes memory for pixels × cells.
+        self.counts[0].scatter_add_(0, true, (predicted == target).long())
+        self.counts[1].scatter_add_(0, true, labelled)
+        self.counts[2].scatter_add_(0, predicted, labelled)
+        if hasattr(self, "matrix"):
+            self.matrix.view(-1).scatter_add_(0, true * len(self.matrix) + predicted, labelled)
 
-    def compute(self) -> dict[str, Any]:  # type: ignore[override]
-        matrix = self.confmat.cpu().clone()
-        scores = class_scores(matrix)
+    def compute(self) -> dict[str, Tensor | dict[str, Tensor] | None]:
+        hits, true, predicted = self.counts.cpu().double()
+        per_class = _scores(hits, true, predicted)
         # A class that is neither present nor predicted has no score, and is left out of the means.
-        results = {"acc": matrix.trace().item() / max(matrix.sum().item(), 1), "f1": scores["f1"].nanmean()}
-        return results | {"confusion": matrix} | ({"miou": scores["iou"].nanmean()} if self.iou else {})
+        means = {
+            "acc": hits.sum() / true.sum().clamp(min=1),
+            "f1": per_class["f1"].nanmean(),
+            "miou": per_class["iou"].nanmean(),
+        }
+        matrix = self.matrix.cpu() if hasattr(self, "matrix") else None
+        return {**{name: means[name] for name in self.names}, "confusion": matrix, "class_scores": per_class}
 
 
 def class_scores(matrix: Tensor) -> dict[str, Tensor]:
     """Scores for each class of a confusion matrix; NaN where one is undefined."""
     matrix = matrix.double()
-    hits, true, predicted = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
+    return _scores(matrix.diagonal(), matrix.sum(1), matrix.sum(0))
+
+
+def _scores(hits: Tensor, true: Tensor, predicted: Tensor) -> dict[str, Tensor]:
     return {
         "precision": hits / predicted,
         "recall": hits / true,
@@ -79,49 +108,3 @@ def class_scores(matrix: Tensor) -> dict[str, Tensor]:
         "iou": hits / (true + predicted - hits),
         "count": true,
     }
-
-
-class Tally(nn.Module):
-    """The losses and scores of one split."""
-
-    def __init__(self, loss_names: Sequence[str], scores: dict[str, Metric]) -> None:
-        super().__init__()
-        self.losses = Ratios(loss_names)
-        self.scores = nn.ModuleDict(scores)
-
-    def named_metrics(self) -> list[tuple[str, Any]]:
-        return [("loss", self.losses), *self.scores.items()]
-
-    def update(self, output: dict[str, Any]) -> None:
-        self.losses.update([output[name].detach() for name in self.losses.names], output["weight"])
-        for score in self.scores.values():
-            score.update(output["logits"], output["target"])  # type: ignore[operator]
-
-    def absorb(self, other: "Tally") -> None:
-        for (_, mine), (_, theirs) in zip(self.named_metrics(), other.named_metrics(), strict=True):
-            mine.merge_state(theirs)
-
-    def take(self) -> dict[str, Any]:
-        """The results over all processes, which must call this together. The tally starts afresh."""
-        results: dict[str, Any] = {}
-        for name, metric in self.named_metrics():
-            metric._update_count += 1  # a merged or restored state is not an empty one: do not warn
-            value = metric.compute()
-            results |= value if isinstance(value, dict) else {name: value}
-        self.reset()
-        return results
-
-    def reset(self) -> None:
-        for _, metric in self.named_metrics():
-            metric.reset()
-
-    def state(self) -> list[dict[str, Any]]:
-        def to_cpu(value: Any) -> Any:
-            return value.cpu().clone() if isinstance(value, Tensor) else [item.cpu() for item in value]
-
-        states = [metric.metric_state for _, metric in self.named_metrics()]
-        return [{name: to_cpu(value) for name, value in state.items()} for state in states]
-
-    def add_state(self, states: list[dict[str, Any]]) -> None:
-        for (_, metric), state in zip(self.named_metrics(), states, strict=True):
-            metric.merge_state(state)

@@ -117,7 +117,8 @@ class Segmenter(Task):
     def infer(self, batch: Batch) -> Tensor:
         """Logits at the picture's original size. In evaluation a batch is one picture."""
         size = batch["size"]
-        logits = torch.empty(len(batch["input"]), len(self.data_spec.classes), *size, device=self.device)
+        shape = (len(batch["input"]), len(self.data_spec.classes), *size)
+        logits = torch.empty(shape, dtype=torch.float32, device=self.device)
         for rows, columns, part in tiled(self, batch["input"], self.tile, size):
             logits[..., rows, columns] = part
         return logits

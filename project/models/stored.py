@@ -12,6 +12,7 @@ import torch
 from project.core.checkpoint import FORMAT_VERSION, read_checkpoint
 from project.core.construct import Recorded, construct, describe, is_node
 from project.core.errors import UserError, require, some
+from project.nets.precision import plain_tensors
 from project.spec import DataSpec, InputSpec
 
 log = logging.getLogger(__name__)
@@ -36,8 +37,12 @@ class StoredModule(Recorded, pl.LightningModule):
     def configure_model(self) -> None:
         self.connect(self.trainer.datamodule if self._trainer else None)  # type: ignore[attr-defined]
 
+    @plain_tensors()
     def connect(self, data: Any = None) -> None:
-        """Build the net unless that is done, and tell the data module, if any, what the net needs."""
+        """Build the net unless that is done, and tell the data module, if any, what the net needs.
+
+        Both happen on the CPU and in float32. The trainer moves and casts the net afterwards.
+        """
         if not self.built:
             if not hasattr(self, "data_spec"):
                 require(data is not None, "The model needs a data module, to learn the classes from it.")

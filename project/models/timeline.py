@@ -48,6 +48,8 @@ class SegmentScores(Ratios):
     Unlabelled steps separate segments, whatever was predicted there. The background makes no segments.
     """
 
+    higher_is_better = True
+
     def __init__(self, background: int | None = None) -> None:
         super().__init__([*OVERLAPS, "segments", "edit"])
         self.unscored = (BLANK, background)

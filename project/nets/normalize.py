@@ -5,6 +5,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from project.core.ranks import world_size
+from project.nets.precision import Uncast
 
 
 class Normalize(nn.Module):
@@ -26,7 +27,7 @@ class Normalize(nn.Module):
         return (pixels.to(self.mean.dtype) - scale * self.mean.view(shape)) / (scale * self.std.view(shape))
 
 
-class Standardize(nn.Module):
+class Standardize(Uncast):
     """Scales (N, D) frozen features by the mean and deviation of all that it has seen in training.
 
     One learning rate then suits any extractor. Unlike BatchNorm it works for a batch of one, and gives the
@@ -47,7 +48,8 @@ class Standardize(nn.Module):
         if self.training:
             self._update(features.detach().float())
         # The floor keeps a nearly constant feature from being blown up.
-        return (features - self.mean) * (self.variance + 0.01 * self.variance.mean() + 1e-12).rsqrt()
+        scale = (self.variance + 0.01 * self.variance.mean() + 1e-12).rsqrt()
+        return ((features - self.mean) * scale).to(features.dtype)
 
     def _update(self, features: Tensor) -> None:
         offsets = features - self.mean

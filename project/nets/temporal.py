@@ -38,10 +38,10 @@ class Pooling(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         real = torch.ones_like(features[..., :1]) if mask is None else mask[..., None].to(features.dtype)
-        features, share = features.float() * real, self._average(real.float()).clamp(min=1e-6)
-        mean = self._average(features) / share
-        variance = self._average(features.square()) / share - mean.square()
-        return torch.cat([mean, (variance.clamp(min=0) + 1e-4).sqrt()], dim=2)
+        values, share = features.float() * real, self._average(real.float()).clamp(min=1e-6)
+        mean = self._average(values) / share
+        variance = self._average(values.square()) / share - mean.square()
+        return torch.cat([mean, (variance.clamp(min=0) + 1e-4).sqrt()], dim=2).to(features.dtype)
 
     def _average(self, values: Tensor) -> Tensor:
         if self.span is None:

@@ -45,14 +45,16 @@ def summed_cross_entropy(
     `target` holds class numbers (B, ...) or shares of each class (B, K).
     """
     soft = target.is_floating_point()
+    target = target.float() if soft else target
+    class_weights = None if class_weights is None else class_weights.float()
     total = F.cross_entropy(
         logits.float(),
         target,
         class_weights,
         ignore_index=-100 if soft else BLANK,
-        reduction="sum",
+        reduction="none",  # on a GPU, torch's own sum over steps is not deterministic
         label_smoothing=label_smoothing,
-    )
+    ).sum()
     if soft:
         return total, (target if class_weights is None else target * class_weights).sum()
     labelled = target != BLANK

@@ -16,7 +16,7 @@ def sampled_weights(target: Tensor, num_classes: int, pixels_per_class: int) -> 
     """A random mask that keeps about so many pixels of each class in the batch."""
     places = target.flatten() - BLANK
     counts = places.new_zeros(num_classes + 1).scatter_add(0, places, torch.ones_like(places))
-    chances = pixels_per_class / counts[target - BLANK]
+    chances = pixels_per_class / counts[target - BLANK].float()
     return ((torch.rand_like(chances) < chances) & (target != BLANK)).float()
 
 
