@@ -3,6 +3,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from rich.filesize import decimal
@@ -23,27 +24,33 @@ class FillCaches(pl.Callback):
         data = trainer.datamodule
         backbone = model.frozen_encoder() if hasattr(model, "frozen_encoder") else None
         encoder = backbone and _HostEncoder(backbone, model.device, model.backbone_device or model.device)
-        shares = [(trainer.global_rank, trainer.world_size)]
-        if trainer.num_nodes > 1:  # a machine with its own cache folder will lack the other machines' share
-            shares.append((trainer.local_rank, trainer.num_devices))
         for job in data.cache_jobs(data.stage_rows("fit"), encoder):
-            entries = job.store.find(job.keys)
-            missing = entries.missing
-            size = (
-                f"{len(missing):,} of {len(job.keys):,} to make, about {decimal(job.estimate_bytes(missing))}"
-            )
-            log.info(f"Cached {job.title}: {size if len(missing) else 'all there'}, in {job.store.folder}")
-            for rank, processes in shares:
-                if ranks.largest(len(entries.missing)):
-                    # Divided by place in the full list, on which all processes agree.
-                    _make(job, entries.missing[entries.missing % processes == rank], trainer.is_global_zero)
-                    entries = job.store.find(job.keys)
+            rank, processes = trainer.global_rank, trainer.world_size
+            unreadable = job.keys[:0]
+            for attempt, entries in enumerate(job.store.lookups(job.keys)):
+                missing = entries.missing[~np.isin(job.keys[entries.missing], unreadable)]
+                if attempt == 0:
+                    size = decimal(job.estimate_bytes(missing))
+                    work = f"{len(missing):,} of {len(job.keys):,} to make, about {size}"
+                    found = work if len(missing) else "all there"
+                    log.info(f"Cached {job.title}: {found}, in {job.store.folder}")
+                elif trainer.num_nodes > 1:  # a machine with its own cache folder lacks the others' share
+                    rank, processes = trainer.local_rank, trainer.num_devices
+                if not ranks.largest(len(missing)):
+                    break
+                # Divided by place in the full list, on which all processes agree.
+                failed = _make(job, missing[missing % processes == rank], trainer.is_global_zero)
+                # Gathering also waits until every process has listed its entries.
+                unreadable = np.concatenate([unreadable, *ranks.gather(job.keys[failed])])
             job.use(entries)
 
 
-def _make(job: Any, places: Any, show: bool) -> None:
-    """Work in short rounds. Between them the processes share their progress, and any request to stop."""
-    total, done = sum(ranks.gather(len(places))), 0
+def _make(job: Any, places: Any, show: bool) -> list[int]:
+    """Make the entries of `places`, and return the places that could not be made.
+
+    It works in short rounds. Between them the processes share their progress, and any request to stop.
+    """
+    total, done = sum(ranks.gather(len(places))), set[int]()
     with job.store.writer() as add, counting(f"Caching {job.title}", total, show) as report:
         work: Iterator[Any] = iter(job.produce(places))
         while True:
@@ -51,16 +58,17 @@ def _make(job: Any, places: Any, show: bool) -> None:
             for made in work:
                 if made is not None:
                     add(job.keys[made[0]], made[1])
-                    done += 1
+                    done.add(made[0])
                 if working := time.monotonic() > deadline:
                     break
-            counts, busy = zip(*ranks.gather((done, working)), strict=True)
+            counts, busy = zip(*ranks.gather((len(done), working)), strict=True)
             report(sum(counts))
             if (number := signals.requested()) or not any(busy):
                 break
-    ranks.largest(0)  # every process's entries are listed now
     if number:
+        ranks.largest(0)  # the first process to exit may end the others, before they have listed their work
         raise Stopped(number)
+    return [place for place in places.tolist() if place not in done]
 
 
 class _HostEncoder:

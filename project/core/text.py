@@ -5,6 +5,14 @@ import unicodedata
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_NO_BREAK_SPACES = "\u00a0\u2007\u202f"
+_SPACES_OF_NO_WIDTH = "\u200b\u2060\ufeff"
+_PLAIN_SPACES = str.maketrans(_NO_BREAK_SPACES, " " * len(_NO_BREAK_SPACES), _SPACES_OF_NO_WIDTH)
+
+
+def plain_label(text: str) -> str:
+    """One spelling for names that look the same: with composed accents and ordinary spaces."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_PLAIN_SPACES))
 
 
 def escape_cell(text: str) -> str:

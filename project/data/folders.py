@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from project.core.errors import UserError, require, some
-from project.core.text import natural_order
+from project.core.text import natural_order, plain_label
 from project.data.index import Index
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ def read_class_folders(root: Path, kind: FileKind) -> Index:
             found = list(walk(class_folder, kind, others, (root, folder)))
             place = class_folder.relative_to(root).as_posix()
             names += [f"{place}/{name}" for name in found]
-            labels += [unicodedata.normalize("NFC", class_folder.name)] * len(found)
+            labels += [plain_label(class_folder.name)] * len(found)
             splits += [split] * len(found)
             if not found:
                 empty.append(place)

@@ -4,7 +4,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -118,14 +118,14 @@ class HDF5Fields(DenseSource):
             log.info(
                 f"There is no {STATS}, so the ranges of {len(missing):,} training files are worked out, once."
             )
-        with store.writer() as add:
-            for place in missing:
-                with suppress(UnreadableError):  # it is reported when it is loaded
-                    add(
-                        keys[place],
-                        torch.stack(self.load_input(index, rows[place]).flatten(1).aminmax(dim=1)).numpy(),
-                    )
-        entries = store.find(keys)
+
+        def own_range(place: int) -> NDArray[np.float32] | None:
+            try:
+                return torch.stack(self.load_input(index, rows[place]).flatten(1).aminmax(dim=1)).numpy()
+            except UnreadableError:  # it is reported when it is loaded
+                return None
+
+        entries = store.fill(keys, own_range)
         found = [bounds for place in range(len(keys)) if (bounds := entries.get(place)) is not None]
         if not found:
             self.load_input(index, rows[0])  # raises, with the reason

@@ -32,7 +32,7 @@ from project.data.pictures import (
 )
 from project.data.splits import TRAIN
 from project.data.store import CacheJob, Encoder, file_identity
-from project.spec import Batch, height_and_width
+from project.spec import Batch, DataSpec, InputSpec, height_and_width
 
 log = logging.getLogger(__name__)
 PROBED_FILES = 2000
@@ -108,6 +108,10 @@ class ImageData(DataModule):
                     pass
             except UnreadableError as error:
                 self.note_unreadable(row, str(error))
+
+    def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
+        super().serve(model_spec, input_spec)
+        self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
 
     def open(self, row: int) -> AbstractContextManager[Picture]:
         path = self.index.path(row)

@@ -14,7 +14,7 @@ from torch import Tensor
 from project.core.construct import describe, source_code
 from project.core.errors import UnreadableError, require
 from project.core.seeds import derive_seed, reseed
-from project.data.augment import SPARE, apply_augment, crops_at_random, takes_whole_picture
+from project.data.augment import SPARE, apply_augment, takes_whole_picture
 from project.data.drafts import draft
 from project.data.index import SPLITS, Rows
 from project.data.loader import Batches, Sample, make_loader, stack
@@ -39,7 +39,7 @@ class ImageCache:
         self.trains = data.index.splits == SPLITS.index("train")
         counts = np.where(self.trains[rows], len(views[1]), len(views[0]))
         self.rows = np.repeat(rows, counts)
-        self.first = np.zeros(len(data.index), np.int64)
+        self.first = np.full(len(data.index), -1)
         self.first[rows] = np.cumsum(counts) - counts
         keys = []
         for row in rows.tolist():
@@ -51,6 +51,10 @@ class ImageCache:
         raise NotImplementedError
 
     def get(self, row: int, training: bool) -> Tensor | None:
+        """None for a row that has to be decoded, such as a test picture after `fit`."""
+        return None if self.first[row] < 0 else self._get(row, training)
+
+    def _get(self, row: int, training: bool) -> Tensor | None:
         raise NotImplementedError
 
     def _use(self, entries: Entries) -> None:
@@ -84,12 +88,13 @@ class CachedFeatures(ImageCache):
         store = Store(self.data.cache_dir / "features", np.float32, self._encoder.fingerprint())
         return CacheJob("features", store, self.keys, self._encoder.width * 4, self._produce, self._use)
 
-    def get(self, row: int, training: bool) -> Tensor:
-        view = random.randint(0, self.extra_views) if training else 0
-        if (features := self.entries.get(self.first[row] + view)) is None:
+    def _get(self, row: int, training: bool) -> Tensor:
+        place = self.first[row] + (random.randint(0, self.extra_views) if training else 0)
+        if (features := self.entries.get(place)) is None:
+            self.entries.require_not_deleted(place)
             self.data.pixels(row)  # raises, with the reason why it was not cached
             raise UnreadableError(f"{self.data.index.path(row)} could not be read when it was to be cached.")
-        return torch.from_numpy(features)
+        return torch.tensor(features)
 
     def _load(self, place: int) -> Sample:
         row = self.rows[place]
@@ -122,14 +127,12 @@ class CachedPixels(ImageCache):
             "pixels", store, self.keys, 3 * math.prod(spec.size or ()) * room, self._produce, self._use
         )
 
-    def get(self, row: int, training: bool) -> Tensor | None:
+    def _get(self, row: int, training: bool) -> Tensor | None:
         stored = self.entries.get(self.first[row])
         if stored is None or training != self.trains[row]:
             return None
         assert self.data.input_spec.size is not None
-        pixels = torch.from_numpy(stored).permute(2, 0, 1)
-        if training and not crops_at_random(self.data.augment):
-            pixels = pixels.clone()  # the user's transform may work in place
+        pixels = torch.tensor(stored).permute(2, 0, 1)
         return apply_augment(self.data.augment, pixels, self.data.input_spec.size) if training else pixels
 
     def _load(self, place: int) -> Sample:

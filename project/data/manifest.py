@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from project.core.errors import UserError, complain, require, some
+from project.core.text import plain_label
 from project.data.folders import SPLIT_NAMES, FileKind, read_class_folders, suffix_of, walk, warn_of_others
 from project.data.index import Index
 from project.data.table import TABLE_SUFFIXES, read_columns
@@ -63,7 +64,7 @@ def read_lines(table: Path, more_columns: Sequence[str] = ()) -> Iterator[Line]:
     labels: dict[str, str] = {}
     for number, cells in read_columns(table, ["path", *more_columns, "label"], ["split", "group"]):
         if (label := labels.get(cells["label"])) is None:
-            label = labels[cells["label"]] = unicodedata.normalize("NFC", cells["label"].strip())
+            label = labels[cells["label"]] = plain_label(cells["label"]).strip()
         split = SPLIT_NAMES.get(cells["split"].strip().lower()) if "split" in cells else None
         name = find_file(folder, cells["path"])
         if name and (os.path.isabs(name) or ".." in name):  # one file keeps one name, however it is spelled
@@ -76,7 +77,7 @@ def read_lines(table: Path, more_columns: Sequence[str] = ()) -> Iterator[Line]:
         elif "split" in cells and split is None:
             complain(f"{table}, row {number}: the split is {cells['split']!r}, not train, val or test.")
         else:
-            yield Line(number, name, label, split, cells.get("group", "").strip(), cells)
+            yield Line(number, name, label, split, plain_label(cells.get("group", "")).strip(), cells)
     spellings = Counter(label for label in labels.values() if label)
     if merged := [repr(raw) for raw, label in labels.items() if spellings[label] > 1 and raw != raw.strip()]:
         log.warning(f"{table}: these labels are read without the spaces around them: {some(merged)}.")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from project.core.errors import UnreadableError, UserError, require, some
 from project.core.files import read_text
+from project.core.text import plain_label
 from project.data.dense_source import COLOUR, Mask
 from project.spec import BLANK
 
@@ -22,7 +23,7 @@ def read_class_names(folder: Path) -> list[str] | None:
     """The lines of a `classes.txt`: the first names the value 0."""
     if not (path := folder / "classes.txt").is_file():
         return None
-    names = [line.strip() for line in read_text(path, 1 << 24).strip().splitlines()]
+    names = [line.strip() for line in plain_label(read_text(path, 1 << 24)).strip().splitlines()]
     require(all(names), f"{path} has an empty line among its classes.")
     twice = [name for name, count in Counter(names).items() if count > 1]
     require(not twice, f"{path} names these classes twice: {some(twice)}.")
@@ -56,6 +57,7 @@ class MaskClasses:
     @classmethod
     def mapped(cls, mapping: MaskValues, listed: list[str] | None, ignored: int | None) -> "MaskClasses":
         """From a config, which gives each value a class's name, its number, or null to ignore it."""
+        mapping = {value: plain_label(to) if isinstance(to, str) else to for value, to in mapping.items()}
         targets = {parse_value(value): None if to == ignored else to for value, to in mapping.items()}
         named = list(dict.fromkeys(to for to in targets.values() if isinstance(to, str)))
         numbered = [to for to in targets.values() if isinstance(to, int)]

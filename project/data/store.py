@@ -19,10 +19,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from project.core.errors import UserError, require
 from project.core.files import atomic, writing
 
-LAYOUT_VERSION = 1  # raise it when decoding or preprocessing changes, and every entry is made anew
+LAYOUT_VERSION = 2  # raise it when decoding or preprocessing changes, and every entry is made anew
 COMMIT_SECONDS = 5.0
+MAX_LOOKUPS = 6
 ENTRY = np.dtype([("key", "S16"), ("offset", "<i8"), ("ndim", "u1"), ("shape", "<i8", 3)])
 Keys = NDArray[np.bytes_]
 
@@ -56,18 +58,27 @@ class Entries:
         self, files: list[Path], dtype: np.dtype[Any], file_ids: NDArray[Any], table: NDArray[Any]
     ) -> None:
         self.files, self.dtype, self.file_ids, self.table = files, dtype, file_ids, table
-        self.missing = np.flatnonzero(file_ids < 0)
         # Mapped now, because a mapping outlives the deletion of its file.
-        self._maps = {
-            number: np.memmap(files[number], np.uint8, "c").view(np.ndarray)
-            for number in np.unique(file_ids[file_ids >= 0]).tolist()
-        }
+        # Read-only, because Linux refuses a writable copy of a file that is larger than its memory.
+        self._maps: dict[int, NDArray[np.uint8]] = {}
+        for number in np.unique(file_ids[file_ids >= 0]).tolist():
+            with suppress(FileNotFoundError):
+                self._maps[number] = np.memmap(files[number], np.uint8, "r").view(np.ndarray)
+        self.missing = np.flatnonzero(~np.isin(file_ids, list(self._maps)))
 
     def get(self, place: int) -> NDArray[Any] | None:
-        if (file_id := int(self.file_ids[place])) < 0:
+        """A read-only view. `torch.tensor` copies it; `torch.from_numpy` would let a write crash."""
+        if (file_id := int(self.file_ids[place])) not in self._maps:
             return None
         _, offset, ndim, shape = self.table[place].item()
         return np.ndarray(shape[:ndim], self.dtype, self._maps[file_id], offset)
+
+    def require_not_deleted(self, place: int) -> None:
+        """A worker that is spawned maps the files anew, and cannot make what has gone by then."""
+        require(
+            self.file_ids[place] < 0 or self.get(place) is not None,
+            "The cache was deleted while it was in use. Continue the run, and it is built again.",
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Entries, (self.files, self.dtype, self.file_ids, self.table)
@@ -95,6 +106,26 @@ class Store:
             files.append(listing.with_suffix(".bin"))
         return Entries(files, self.dtype, file_ids, table)
 
+    def lookups(self, keys: Keys) -> Iterator[Entries]:
+        """For a loop that makes what is missing until nothing is, since it may be deleted meanwhile."""
+        for _ in range(MAX_LOOKUPS):
+            yield self.find(keys)
+        raise UserError(f"What is cached in {self.folder} keeps vanishing. Choose another data.cache_dir.")
+
+    def fill(self, keys: Keys, make: Callable[[int], NDArray[np.number] | None]) -> Entries:
+        """Find the keys' arrays, after making those that are missing. None from `make` leaves a place out."""
+        left_out: set[int] = set()
+        for entries in self.lookups(keys):
+            if not (lacking := [place for place in entries.missing.tolist() if place not in left_out]):
+                break
+            with self.writer() as add:
+                for place in lacking:
+                    if (array := make(place)) is None:
+                        left_out.add(place)
+                    else:
+                        add(keys[place], array)
+        return entries
+
     def _read_listing(self, listing: Path) -> NDArray[Any] | None:
         with suppress(OSError, ValueError, EOFError):  # what is damaged or gone is made again
             listed = np.load(listing)
@@ -106,7 +137,7 @@ class Store:
     @contextmanager
     def writer(self) -> Iterator[Callable[[bytes, NDArray[Any]], None]]:
         """Gives a function that adds an array of up to three dimensions under a key."""
-        shard = _Shard(self.folder / f"{time.time_ns()}-{secrets.token_hex(4)}.bin", self.dtype)
+        shard = _Shard(self.folder, self.dtype)
         try:
             yield shard.add
         finally:
@@ -114,8 +145,12 @@ class Store:
 
 
 class _Shard:
-    def __init__(self, path: Path, dtype: np.dtype[Any]) -> None:
-        self.path, self.dtype = path, dtype
+    def __init__(self, folder: Path, dtype: np.dtype[Any]) -> None:
+        self.folder, self.dtype = folder, dtype
+        self._start()
+
+    def _start(self) -> None:
+        self.path = self.folder / f"{time.time_ns()}-{secrets.token_hex(4)}.bin"
         self.file: BinaryIO | None = None
         self.listed = np.zeros(0, ENTRY)
         self.pending: list[tuple[Any, ...]] = []
@@ -124,7 +159,7 @@ class _Shard:
     def add(self, key: bytes, array: NDArray[Any]) -> None:
         with writing(self.path):
             if self.file is None:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.folder.mkdir(parents=True, exist_ok=True)
                 self.file = self.path.open("wb")
             offset = self.file.tell()
             self.file.write(np.ascontiguousarray(array, self.dtype).data)
@@ -133,6 +168,10 @@ class _Shard:
                 self._commit(self.file)
 
     def _commit(self, file: BinaryIO) -> None:
+        if not self.path.exists():  # deleted: all that is still to come would be lost with it
+            file.close()
+            self._start()
+            return
         file.flush()
         os.fsync(file.fileno())
         self.listed, self.pending = np.concatenate([self.listed, np.array(self.pending, ENTRY)]), []

@@ -15,6 +15,7 @@ import numpy as np
 
 from project.core.errors import UnreadableError, UserError, import_extra, require, some
 from project.core.files import read_text, reading
+from project.core.text import plain_label
 from project.data.folders import SPLIT_NAMES, entries
 from project.data.index import Index
 from project.data.store import Store, file_identity, make_key
@@ -45,10 +46,7 @@ def read_shards(
     keys = np.array([make_key(file_identity(root / shard)) for shard in shards], "S16")
     if len(missing := store.find(keys).missing):
         log.info(f"Indexing {len(missing):,} shards, once.")
-    with store.writer() as add:
-        for place in missing.tolist():
-            add(keys[place], np.array([(0, 0), *_scan(root / shards[place])]))  # never empty
-    tables = store.find(keys)
+    tables = store.fill(keys, lambda place: np.array([(0, 0), *_scan(root / shards[place])]))  # never empty
     names, labels, splits = [], [], []
     for place, shard in enumerate(shards):
         split = next(
@@ -81,7 +79,7 @@ def _classes(root: Path, labels: set[int], offset: int) -> dict[int, str]:
         if lowest > 0:
             log.warning(f"{root} has no label below {lowest + offset}. Should data.label_offset be that?")
         return {number: str(number) for number in range(highest + 1)}
-    lines = [line.strip() for line in read_text(path, 1 << 26).splitlines() if line.strip()]
+    lines = [line.strip() for line in plain_label(read_text(path, 1 << 26)).splitlines() if line.strip()]
     numbered = [re.fullmatch(r"([0-9]{1,9})\s*:\s*(.+)", line) for line in lines]
     listed = sorted((int(m[1]), m[2]) for m in numbered if m) if all(numbered) else list(enumerate(lines))
     # The file may count as the shards do, and may then name a background that the offset leaves out.

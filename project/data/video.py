@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from project.core.errors import UnreadableError, require, require_range, some
+from project.core.text import plain_label
 from project.data import segments
 from project.data.augment import SPARE, apply_augment, takes_whole_picture
 from project.data.base import DataModule
@@ -67,7 +68,8 @@ class VideoData(DataModule):
         require_range("data.window", window, 1)
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture, self.fps, self.frame_rate, self.window = whole_picture, fps, frame_rate, window
-        self.background, self.augment, self.cache_features = background, augment, cache_features
+        self.background = background and plain_label(background)
+        self.augment, self.cache_features = augment, cache_features
         self.timings: Entries | None = None
         self.cache: CachedVideos | None = None
         self.eval_batch_size = 1  # videos are scored whole, and each by itself
@@ -134,6 +136,7 @@ class VideoData(DataModule):
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)
+        self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
         self._ids = dict(zip(self.index.classes, self.class_ids.tolist(), strict=False))
         if not len(self.index.rows("predict")):
             kinds = ("one label for each video", "timed segments")
@@ -211,10 +214,8 @@ class VideoData(DataModule):
                     f"{steps.path} must hold finite rows of {self.model_spec.channels} numbers."
                 )
             return torch.from_numpy(features)
-        if self.cache:
-            if (cached := self.cache.get(row)) is None:
-                raise UnreadableError(self.unreadable.get(row, f"{steps.path} could not be decoded."))
-            return torch.from_numpy(cached[start:stop])
+        if self.cache and (cached := self.cache.get(row)) is not None:
+            return torch.tensor(cached[start:stop])
         if not training and steps.frame_count > STREAM_ABOVE:
             return steps
         times, augment = steps.times(start, stop).ravel(), self.augment if training else None
@@ -227,11 +228,15 @@ class VideoData(DataModule):
         return steps.group(apply_augment(augment, stack_pixels(list(frames)), steps.spec.size))
 
     def collate(self, samples: list[Sample]) -> Batch:
-        inputs, targets = ([sample.pop(key) for sample in samples] for key in ("input", "target"))
+        inputs, targets, durations = (
+            [sample.pop(key) for sample in samples] for key in ("input", "target", "duration")
+        )
         dense = isinstance(targets[0], Tensor)
         return stack(samples) | {
             "input": inputs if isinstance(inputs[0], Steps) else pad_sequence(inputs, batch_first=True),
             "target": pad_sequence(targets, True, BLANK) if dense else torch.tensor(targets),
+            # No tensor, so that it is neither rounded with the inputs nor sent to a device without float64.
+            "duration": np.array(durations),
         }
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:

@@ -13,6 +13,7 @@ from project.core.errors import UnreadableError
 from project.data.index import Index, Rows
 from project.data.loader import make_loader
 from project.data.store import CacheJob, Encoder, Entries, Store, make_key
+from project.data.video_file import Timing
 from project.data.video_steps import is_video_file, timing_of, video_identity
 
 if TYPE_CHECKING:
@@ -32,15 +33,17 @@ def cached_timings(data: "VideoData") -> Entries:
     missing = store.find(keys).missing.tolist()
     if sum(is_video_file(index.path(row)) for row in missing) > 200:
         log.info(f"Reading the timing of {len(missing):,} videos, once.")
-    with store.writer() as add:
-        for row in missing:
-            try:
-                timing = timing_of(index.path(row), 1, None)
-                if is_video_file(index.path(row)):  # the others' is quickly found, and depends on settings
-                    add(keys[row], timing)
-            except UnreadableError as error:
-                data.note_unreadable(row, str(error))
-    return store.find(keys)
+
+    def read(row: int) -> Timing | None:
+        try:
+            timing = timing_of(index.path(row), 1, None)
+        except UnreadableError as error:
+            data.note_unreadable(row, str(error))
+            return None
+        # That of frame folders and features is quickly found, and depends on settings.
+        return timing if is_video_file(index.path(row)) else None
+
+    return store.fill(keys, read)
 
 
 class CachedVideos:
@@ -65,7 +68,15 @@ class CachedVideos:
         )
 
     def get(self, row: int) -> NDArray[Any] | None:
-        return None if self.places[row] < 0 else self.entries.get(self.places[row])
+        """None for a row that was not to be cached."""
+        if row in self.data.unreadable:
+            raise UnreadableError(self.data.unreadable[row])
+        if (place := self.places[row]) < 0:
+            return None
+        if (features := self.entries.get(place)) is None:
+            self.entries.require_not_deleted(place)
+            raise UnreadableError(f"{self.data.index.path(row)} could not be decoded.")  # by another process
+        return features
 
     def _use(self, entries: Entries) -> None:
         self.entries = entries

@@ -1,19 +1,29 @@
 import os
+import pickle
 import shutil
+from itertools import count
 from pathlib import Path
 
 import av
+import h5py
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
 
-from project.data import ImageData
-from project.data.store import Store
+from project import UserError
+from project.callbacks import FillCaches
+from project.data import ImageData, VideoData, tfrecord
+from project.data.hdf5 import HDF5Fields
+from project.data.store import Store, _Shard
+from project.models import ImageClassifier, VideoClassifier
+from project.nets import ConvNet
 from tests import make
 from tests.parts import seen
 from tests.run import assert_same_run, checkpoint, column, fit
 
 FROZEN = "--model.freeze true --data.cache_dir cache --trainer.max_epochs 1"
+KEYS = np.array([b"a", b"b", b"c", b"d"], "S16")
 
 
 @pytest.mark.parametrize("task", ["image", "video"])
@@ -83,8 +93,131 @@ def test_cached_pixels_are_exact_and_decoded_once(photos, monkeypatch):
     assert checkpoint(fit("image", photos, f"{options} --data.cache_pixels true").folder)["global_step"] == 12
 
 
+CACHES = {
+    "pixels": (ImageData, ImageClassifier, "cache_pixels"),
+    "features": (ImageData, ImageClassifier, "cache_features"),
+    "video": (VideoData, VideoClassifier, "cache_features"),
+}
+
+
+def coloured(kind, cached=True):
+    """A data module with three flat colours in each split."""
+    for split in () if Path("root").exists() else ("train", "val", "test"):
+        for name, colour in make.COLOURS.items():
+            if kind == "video":
+                make.video(f"root/{split}/{name}/1.mp4", [make.flat(colour)] * 2)
+            else:
+                make.picture(f"root/{split}/{name}/1.png", colour)
+    data_class, _, flag = CACHES[kind]
+    options = {"image_size": 8, "batch_size": 3, "num_workers": 0, "cache_dir": "cache", flag: cached}
+    return data_class(root="root", **options)
+
+
+def fit_from_python(kind, data):
+    model = CACHES[kind][1](backbone=ConvNet(widths=[4], depth=1), pretrained=False, freeze=True)
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    trainer = pl.Trainer(accelerator="cpu", max_epochs=1, callbacks=[FillCaches()], **quiet)
+    trainer.fit(model, datamodule=data)
+    return model
+
+
+@pytest.mark.parametrize("kind", CACHES)
+def test_a_sample_that_fit_did_not_cache_is_decoded(kind):
+    data = coloured(kind)
+    fit_from_python(kind, data)
+    (batch, *_), plain = data.test_dataloader(), make.served(coloured(kind, cached=False), data.input_spec)
+    assert batch["input"].equal(next(iter(plain.test_dataloader()))["input"])
+
+
+@pytest.mark.parametrize("kind", CACHES)
+def test_new_inputs_are_not_taken_for_the_rows_that_fit_cached(kind):
+    data, plain = coloured(kind), coloured(kind, cached=False)
+    model = fit_from_python(kind, data)
+    data.use_inputs("root"), plain.use_inputs("root")
+    model.connect(data), model.connect(plain)
+    for row in range(9):
+        assert data.load(row, training=False)["input"].equal(plain.load(row, training=False)["input"])
+
+
+def delete_cache_at(monkeypatch, owner, name, calls):
+    """Delete the cache folder before each of these calls of a function, counted from 1."""
+    original, numbers = getattr(owner, name), count(1)
+
+    def deleting(*args, **kwargs):
+        if next(numbers) in calls:
+            shutil.rmtree("cache")
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, deleting)
+
+
+@pytest.mark.parametrize("kind", CACHES)
+def test_a_cache_that_is_deleted_while_it_is_built_is_built_again(kind, monkeypatch):
+    data = coloured(kind)
+    data.setup("fit")
+    delete_cache_at(monkeypatch, _Shard, "add", [3])
+    fit_from_python(kind, data)
+    assert data.cache.entries.missing.tolist() == []
+
+
+def test_a_deletion_loses_only_what_was_made_before_it(monkeypatch):
+    monkeypatch.setattr("project.data.store.COMMIT_SECONDS", -1)
+    delete_cache_at(monkeypatch, _Shard, "add", [2])
+    made = []
+    entries = Store(Path("cache"), np.int64).fill(KEYS, lambda place: made.append(place) or np.full(1, place))
+    assert [entries.get(place).item() for place in range(4)] == [0, 1, 2, 3]
+    assert made == [0, 1, 2, 3, 0, 1]
+
+
+def test_a_cache_that_keeps_vanishing_is_named(monkeypatch):
+    delete_cache_at(monkeypatch, _Shard, "close", range(100))
+    with pytest.raises(UserError, match=r"keeps vanishing.*data\.cache_dir"):
+        Store(Path("cache"), np.int64).fill(KEYS, np.ones(4).__getitem__)
+
+
+def test_the_index_of_shards_survives_a_deletion(monkeypatch):
+    make.shard("root/train-0", [0, 1]), make.shard("root/train-1", [2])
+    delete_cache_at(monkeypatch, tfrecord, "_scan", [2])
+    assert ImageData(root="root", cache_dir="cache").read(Path("root")).labels.tolist() == [0, 1, 2]
+
+
+def test_the_ranges_of_fields_survive_a_deletion(monkeypatch):
+    source = HDF5Fields()
+    index = source.read(make.fields("root", count=3, stats=None))
+    lowest = np.min([h5py.File(path)["climate/data"][...] for path in Path("root").iterdir()], (0, 1, 2))
+    delete_cache_at(monkeypatch, HDF5Fields, "load_input", [2])
+    assert source.describe_input(index, np.arange(3), Path("cache"))["mean"] == lowest.tolist()
+
+
+@pytest.mark.parametrize("kind", CACHES)
+def test_a_worker_that_is_spawned_after_a_deletion_blames_no_sample(kind):
+    data = coloured(kind)
+    fit_from_python(kind, data)
+    row = data.index.rows("val")[0]
+    expected = data.load(row, training=False)["input"]
+    shutil.rmtree("cache")
+    in_worker = pickle.loads(pickle.dumps(data))
+    if kind == "pixels":
+        assert in_worker.load(row, training=False)["input"].equal(expected)
+    else:
+        with pytest.raises(UserError, match="The cache was deleted"):
+            in_worker.load(row, training=False)
+
+
+def test_a_cache_file_may_be_larger_than_memory():
+    store = Store(Path("cache"), np.int64)
+    store.fill(KEYS, lambda place: np.full(2, place))
+    (path,) = store.folder.glob("*.bin")
+    os.truncate(path, 2**40)  # a hole, which takes no space
+    try:
+        entry = store.find(KEYS).get(3)
+        assert (entry.tolist(), entry.flags.writeable) == ([3, 3], False)
+    finally:
+        path.unlink()
+
+
 def test_two_writers_fill_one_store_at_once():
-    store, keys = Store(Path("cache"), np.float32), np.array([b"a", b"b", b"c", b"d"], "S16")
+    store, keys = Store(Path("cache"), np.float32), KEYS
     with store.writer() as one, store.writer() as other:
         one(keys[0], np.full((2, 3), 1)), other(keys[1], np.full(5, 2)), other(keys[0], np.full((2, 3), 1))
         one(keys[2], np.full(1, 3))
