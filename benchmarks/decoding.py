@@ -37,7 +37,7 @@ def opencvs(path: Path) -> int:
 
 def bare(path: Path) -> int:
     with av.open(str(path)) as container:
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         return sum(number % STRIDE == 0 for number, _ in enumerate(container.decode(video=0)))
 
 

@@ -31,18 +31,19 @@ def photos(root, count=10, suffix="png"):
 
 
 def video(
-    path, frames, fps=10, codec="libx264", pixels="yuv420p", stamps=None, rotation=0, options=None, **muxer
+    path, frames, fps=10, codec="libx264", pixels="yuv420p", stamps=None, options=None, title="", **muxer
 ):
     """`stamps` are in milliseconds."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=muxer) as container:
         stream = container.add_stream(codec, rate=fps, options=options or {})
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixels
-        stream.bit_rate = 500_000
+        if title:
+            container.metadata["title"] = stream.metadata["title"] = title
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *frames[0].shape[:2], pixels
+        encoder.bit_rate = 500_000
         if stamps is not None:
-            stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+            stream.time_base = encoder.time_base = Fraction(1, 1000)
         for number, array in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(array, format="rgb24")
             if stamps is not None:
@@ -50,6 +51,14 @@ def video(
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return Path(path)
+
+
+def set_display_matrix(path, a, b, c, d):
+    """Make an MP4 file's track show its point (x, y) at (ax + cy, bx + dy)."""
+    content = bytearray(path.read_bytes())
+    matrix = [number << 16 for number in (a, b, 0, c, d, 0, 0, 0)]
+    struct.pack_into(">8i", content, content.rindex(b"tkhd") + 44, *matrix)
+    path.write_bytes(content)
 
 
 def flat(colour, height=16, width=16):

@@ -32,7 +32,7 @@ def _write_video(path: Path, radii: np.ndarray, generator: np.random.Generator) 
     with av.open(str(path), "w") as container:
         # Each frame is coded alone. Otherwise the codec's artefacts would betray the motion.
         stream = container.add_stream("libx264", rate=FPS, options={"g": "1", "qp": "16"})
-        stream.width = stream.height = SIDE
+        stream.codec_context.width = stream.codec_context.height = SIDE
         for radius in radii:
             covered = (radius - np.hypot(rows, columns)).clip(0, 1)[..., None]
             pixels = (covered * ink + (1 - covered) * paper).astype(np.uint8)

@@ -1,12 +1,15 @@
 """Decoding video files: frames by their timestamps, upright, and scaled only if they are wanted."""
 
+import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
@@ -28,6 +31,9 @@ KEYFRAME, FRESH_START = 1, 2  # after the second, no frame refers to an earlier 
 Timing = NDArray[np.float64]
 SizeRule = Callable[[int, int], tuple[int, int]]  # from an upright frame's height and width to those wanted
 
+# Before version 19, PyAV must be told to accept a title that is not UTF-8. Later ones lack the argument.
+_open = partial(av.open, metadata_errors="ignore") if int(av.__version__.split(".")[0]) < 19 else av.open
+
 
 @contextmanager
 def _opened(path: Path, **codec_options: str) -> Iterator[tuple[Any, Any]]:
@@ -35,13 +41,7 @@ def _opened(path: Path, **codec_options: str) -> Iterator[tuple[Any, Any]]:
     try:
         with (
             open_content(path) as file,
-            av.open(
-                file,
-                "r",
-                options=codec_options,
-                container_options=dict(SAFE_OPTIONS),
-                metadata_errors="ignore",
-            ) as container,
+            _open(file, "r", options=codec_options, container_options=dict(SAFE_OPTIONS)) as container,
         ):
             streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
             if not streams:
@@ -129,11 +129,23 @@ def read_frames(
         stream.codec_context.thread_type = "AUTO"
         stretch = float(stream.sample_aspect_ratio or 1)
         for frame, count in zip(_decode(container, stream, timing, numbers), repeats.tolist(), strict=False):
-            turns = round(frame.rotation / 90) % 4
+            mirrored, turns = _orientation(frame)
             shape = (frame.height, max(round(frame.width * stretch), 1))
             height, width = size(*shape[::-1])[::-1] if turns % 2 else size(*shape)
             scaled = reformatter.reformat(frame, width, height, "rgb24", interpolation=method, threads=1)
-            yield from [np.rot90(np.asarray(scaled.to_ndarray(), np.uint8), turns)] * count
+            pixels = np.asarray(scaled.to_ndarray(), np.uint8)
+            yield from [np.rot90(np.flipud(pixels) if mirrored else pixels, turns)] * count
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, int]:
+    """How a player shows a frame: whether it swaps top and bottom, and its quarter turns left after that."""
+    determinant = 1
+    with suppress(KeyError, ValueError):  # no matrix, or side data of a kind that PyAV has no name for
+        # `frame.side_data` makes a cycle, which would keep every frame until the next garbage collection.
+        side_data = SideDataContainer(frame)  # type: ignore[call-arg]
+        a, b, _, c, d, *_ = struct.unpack("9i", bytes(side_data["DISPLAYMATRIX"]))
+        determinant = a * d - b * c
+    return determinant < 0, round(frame.rotation / 90) % 4 if determinant else 0
 
 
 def _needed_packets(container: Any, stream: Any, timing: Timing, goals: NDArray[Any]) -> Iterator[Any]:

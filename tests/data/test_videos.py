@@ -1,9 +1,13 @@
+from fractions import Fraction
 from pathlib import Path
 
 import av
+import av.filter
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from pytorch_lightning.plugins import HalfPrecision
 
 from project import UserError
 from project.core.seeds import reseed
@@ -63,12 +67,49 @@ def test_odd_sizes_and_one_frame():
     assert (clips.shape, numbers(clips)) == ((1, 3, 5, 8, 8), [10])
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_rotation_is_applied(turns):
-    upright = make.flat(0, 32, 48)
-    upright[:16, :16] = 255
-    path = make.video("a.mp4", [np.ascontiguousarray(np.rot90(upright, -turns))] * 3, rotation=90 * turns)
-    assert np.abs(frames_at(path, [0])[0].astype(int) - upright).mean() < 3
+# Each matrix, with the filters that the ffmpeg program applies for it.
+DISPLAYS = {
+    (1, 0, 0, 1): "null",
+    (-1, 0, 0, 1): "hflip",
+    (1, 0, 0, -1): "vflip",
+    (-1, 0, 0, -1): "hflip vflip",
+    (0, 1, -1, 0): "transpose=clock",
+    (0, -1, 1, 0): "transpose=cclock",
+    (0, 1, 1, 0): "transpose=cclock_flip",
+    (0, -1, -1, 0): "transpose=clock_flip",
+    (0, 0, 0, 0): "null",
+}
+
+
+def filtered(pixels, filters):
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=pixels.shape[1], height=len(pixels), format="rgb24", time_base=Fraction(1)
+    )
+    # PyAV 17 misreads a flipped frame's rows unless they are copied.
+    steps = [graph.add(*step.split("=")) for step in [*filters.split(), "copy"]]
+    graph.link_nodes(source, *steps, graph.add("buffersink")).configure()
+    graph.push(av.VideoFrame.from_ndarray(pixels, format="rgb24"))
+    return graph.pull().to_ndarray(format="rgb24")
+
+
+@pytest.mark.parametrize("matrix", DISPLAYS, ids=str)
+def test_a_frame_is_turned_and_mirrored_as_a_player_shows_it(matrix):
+    stored = make.flat(0, 32, 48)
+    stored[:16, :16] = 255
+    make.set_display_matrix(make.video("a.mp4", [stored] * 3), *matrix)
+    expected = filtered(stored, DISPLAYS[matrix])
+    for frame in frames_at("a.mp4", [0, 0.2]):
+        assert frame.shape == expected.shape
+        assert np.abs(frame.astype(int) - expected).mean() < 3
+
+
+def test_tags_that_are_not_utf8_do_no_harm():
+    path = make.video("a.mkv", make.numbered_frames(20), title="cafe!")
+    content = path.read_bytes()
+    assert content.count(b"cafe!") == 2  # the file's and the stream's
+    path.write_bytes(content.replace(b"cafe!", b"caf\xe9!"))
+    assert sampled(path) == [0, 2, 5, 7, 10, 12, 15, 17]
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
@@ -160,6 +201,23 @@ def test_gaps_overlaps_and_late_ends(caplog, background, expected):
     assert letters(data, data.load(0, training=False)["target"]) == expected
     (warning,) = caplog.messages
     assert [part.rpartition(": ")[2] for part in warning.split("; ")] == ["1", "2", "1."]
+
+
+def test_a_duration_keeps_its_digits_and_no_float64_goes_to_the_device():
+    data = timeline("0,1,a 1,3,b")
+    make.video("a.mp4", make.numbered_frames(2), fps=10)
+    data.probe("fit")
+    batch = HalfPrecision("bf16-true").convert_input(next(iter(data.eval_loader("train"))))
+    assert batch["duration"].tolist() == [0.2]
+    moved = data.transfer_batch_to_device(next(iter(data.eval_loader("train"))), torch.device("meta"), 0)
+    assert torch.float64 not in [value.dtype for value in moved.values() if isinstance(value, torch.Tensor)]
+
+
+def test_a_background_with_a_no_break_space_is_the_tables_class():
+    make.video("a.mp4", make.numbered_frames(30))
+    Path("list.csv").write_text("path,start,end,label\na.mp4,0,1,at rest\na.mp4,1,2,b")
+    data = make.served(VideoData(root="list.csv", val_fraction=0, background="at\u00a0rest"), SPEC)
+    assert (data.spec.classes, data.spec.background) == (["at rest", "b"], 0)
 
 
 def test_a_long_video_trains_in_windows_whose_frames_match_their_labels():
