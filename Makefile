@@ -1,15 +1,16 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 EXTRAS := dev,export,hdf5,heic,notebooks,tfrecord
-INSTALLED := .venv/installed
+INSTALLED := $(VENV)/installed
 
-.PHONY: setup run lint format test test-slow bench
+.PHONY: setup run lint format test test-slow test-newest test-floors bench
 
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --editable ".[$(EXTRAS)]"
 	touch $@
 
 run: setup
@@ -30,6 +31,16 @@ test: setup
 
 test-slow: setup
 	$(BIN)/python -m pytest -m slow
+
+# The quick tests with the newest releases that pyproject.toml admits: make test-newest PYTHON=python3.13
+test-newest:
+	$(MAKE) test VENV=.venv-newest PIP_OPTIONS="--upgrade --upgrade-strategy eager"
+
+# And with the oldest: each >= of pyproject.toml becomes ==. Old releases have wheels for old Pythons only.
+test-floors:
+	mkdir -p .venv-floors
+	grep -oE '"[^" ]+>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > .venv-floors/floors.txt
+	$(MAKE) test VENV=.venv-floors PIP_OPTIONS="--constraint .venv-floors/floors.txt"
 
 # ARGS=--slow adds the rows whose peers are very slow.
 bench: setup

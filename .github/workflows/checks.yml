@@ -10,16 +10,22 @@ permissions:
 
 jobs:
   checks:
-    runs-on: ubuntu-latest
+    runs-on: ${{ matrix.system }}
     timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12"]
+        include:
+          - { system: ubuntu-latest, python: "3.11", command: .ci/run }
+          - { system: ubuntu-latest, python: "3.12", command: .ci/run }
+          - { system: ubuntu-latest, python: "3.13", command: .ci/run }
+          - { system: macos-latest, python: "3.13", command: make test }
+    env:
+      NEWER_PYTHON: ""  # each Python has a job of its own
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: .ci/run
+      - run: ${{ matrix.command }}
