@@ -4,6 +4,11 @@ FROM python:3.11-slim
 ARG DEVICE=cpu
 ARG TORCH="torch==2.14.1 torchvision==0.29.1"
 
+# Triton builds its launchers with a C compiler when it first runs, and torch.compile on a CPU needs C++.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
+
 RUN useradd --create-home --uid 1000 trainer \
     && install -d -o trainer /app /opt/venv \
     && install -d -m 1777 /app/runs /cache
