@@ -31,9 +31,16 @@ def free_port() -> int:
 
 
 def run_ranks(
-    line: str, processes: int, nodes: int = 1, prepare: Callable[[int], None] | None = None, **variables: str
+    work: str | Callable[[], object],
+    processes: int,
+    nodes: int = 1,
+    prepare: Callable[[int], None] | None = None,
+    **variables: str,
 ) -> Ended:
-    """`{node}` in the line is each process's node number. `prepare` runs first in each, with its rank."""
+    """Run a function, or a command line in which `{node}` is each process's node number.
+
+    `prepare` runs first in each process, with its rank.
+    """
     port, local = free_port(), processes // nodes
     with tempfile.NamedTemporaryFile("r") as log:
         started = []
@@ -53,9 +60,9 @@ def run_ranks(
                 "MASTER_ADDR": "127.0.0.1",
                 "GLOO_SOCKET_IFNAME": _loopback(),
             }
-            words = shlex.split(line.replace("{node}", str(rank // local)))
+            own = shlex.split(work.replace("{node}", str(rank // local))) if isinstance(work, str) else work
             started.append(
-                CONTEXT.Process(target=_rank, args=(words, environment, Path(log.name), prepare, rank))
+                CONTEXT.Process(target=_rank, args=(own, environment, Path(log.name), prepare, rank))
             )
             started[-1].start()
         for process in started:
@@ -71,7 +78,11 @@ def _loopback() -> str:
 
 
 def _rank(
-    words: list[str], environment: dict[str, str], log: Path, prepare: Callable[[int], None] | None, rank: int
+    work: list[str] | Callable[[], object],
+    environment: dict[str, str],
+    log: Path,
+    prepare: Callable[[int], None] | None,
+    rank: int,
 ) -> None:
     import torch
 
@@ -85,4 +96,7 @@ def _rank(
         os.dup2(file.fileno(), 1), os.dup2(file.fileno(), 2)
     if prepare:
         prepare(rank)
-    sys.exit(main(words))
+    if callable(work):
+        work()
+    else:
+        sys.exit(main(work))

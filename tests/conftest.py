@@ -80,3 +80,15 @@ def trained(tmp_path_factory, roots):
         return runs[task]
 
     return run_of
+
+
+@pytest.fixture
+def troubled(monkeypatch):
+    """`fit`, with something for the callback `Trouble` to do."""
+
+    def run(trouble, *args, **kwargs):
+        with monkeypatch.context() as patch:
+            patch.setenv("TROUBLE", trouble)
+            return fit(*args, **kwargs)
+
+    return run

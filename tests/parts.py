@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -36,6 +37,9 @@ class Trouble(pl.Callback):
             trainer.lightning_module.classifier.bias.data.fill_(torch.nan)
         elif what == "drift":
             trainer.lightning_module.classifier.bias.data += 1
+        elif what == "job":  # as a scheduler does it; the test has given the run a process group of its own
+            os.killpg(0, signal.SIGTERM)
+            time.sleep(1)
         elif what == "memory":
             torch.empty(2**60, dtype=torch.uint8)
         else:

@@ -13,6 +13,8 @@ import torch
 from project.cli import main
 
 REPOSITORY = Path(__file__).parents[1]
+TROUBLE = "--trainer.callbacks+ tests.parts.Trouble"
+WITNESS = "--trainer.callbacks+ tests.parts.Witness"
 
 
 @dataclass

@@ -20,7 +20,7 @@ class Checkpoints(Checkpoint):
         every_n_steps: Save after this many optimizer steps.
         keep: How many of the periodic checkpoints are kept, the newest first. `null` or -1 keeps all.
         monitor: The metric that picks the best. Unset, it is the task's own. Ties go to the lower val/loss.
-        mode: Whether less or more is better. `auto` minimises losses and maximises the rest.
+        mode: Whether less or more is better. `auto` asks the metric.
     """
 
     def __init__(
@@ -56,11 +56,14 @@ class Checkpoints(Checkpoint):
             return
         try:
             value = metric_value(trainer, self.monitor, "checkpoint.monitor")
+            sign = direction(trainer, self.monitor, self.mode, "checkpoint")
         except SharedError:  # a misspelt name shows only now, and must not cost the training so far
             self._save(trainer, periodic=False)
             raise
-        rank = [direction(self.monitor, self.mode) * value, -metric_value(trainer, "val/loss", "checkpoint")]
-        if not math.isnan(value) and (not self.best or rank > self.best["rank"]):
+        rank = [sign * value, -metric_value(trainer, "val/loss", "checkpoint")]
+        # From the value, since the direction may have been another when the best was found.
+        to_beat = [sign * self.best["value"], self.best["rank"][1]] if self.best else None
+        if not math.isnan(value) and (to_beat is None or rank > to_beat):
             place = {"step": trainer.global_step, "epoch": trainer.current_epoch + 1}
             self.best, self._improved = {"monitor": self.monitor, "value": value, "rank": rank, **place}, True
 

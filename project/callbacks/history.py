@@ -1,5 +1,6 @@
 import csv
 import io
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,7 +11,11 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
 from project.callbacks.curves import draw_curves
-from project.core.files import write_atomically, writing
+from project.core.errors import UserError
+from project.core.files import read_text, write_atomically, writing
+
+log = logging.getLogger(__name__)
+MAX_BYTES = 1 << 32
 
 
 class History(Logger):
@@ -29,10 +34,17 @@ class History(Logger):
         self.rows: list[dict[str, str]] = []
         self._last_row_at: int | None = None  # its place in the file; None while the file is to be rewritten
         if resume_step and self.path.exists():
-            whole_lines = self.path.read_text(errors="replace").rpartition("\n")[0]
-            rows = csv.DictReader(io.StringIO(whole_lines))
-            self.columns = list(rows.fieldnames or self.columns)
-            self.rows = [row for row in rows if row["step"].isdecimal() and int(row["step"]) <= resume_step]
+            self._read(resume_step)
+
+    def _read(self, last_step: int) -> None:
+        try:
+            columns, rows = _read_table(self.path)
+            self.rows, self.columns = [row for row in rows if int(row["step"]) <= last_step], columns
+        except (UserError, ValueError, csv.Error):
+            kept = self.path.with_name(f"metrics_until_step{last_step:07}.csv")
+            with writing(kept):
+                self.path.replace(kept)
+            log.warning(f"{self.path} is no longer a table of numbers. It is kept as {kept.name}.")
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
@@ -74,6 +86,24 @@ class History(Logger):
     def draw(self) -> None:
         if self.rows:
             write_atomically(self.path.with_name("curves.png"), draw_curves(self.rows))
+
+
+def _read_table(path: Path) -> tuple[list[str], list[dict[str, str]]]:
+    """The file as we wrote it, or as a spreadsheet has saved it again. Raises ValueError for any other."""
+    text = read_text(path, MAX_BYTES)
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    columns, *lines = csv.reader(io.StringIO(text), delimiter=delimiter)
+    if lines and len(lines[-1]) < len(columns) and not text.endswith("\n"):  # cut by a kill
+        lines.pop()
+    rows = [
+        {name: cell.replace(",", ".") for name, cell in zip(columns, cells, strict=False)}
+        for cells in lines
+        if any(cells)
+    ]
+    if "step" not in columns:
+        raise ValueError
+    np.array([cell for row in rows for cell in row.values() if cell], float)
+    return columns, rows
 
 
 def _number(value: float) -> str:

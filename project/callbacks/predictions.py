@@ -1,7 +1,12 @@
+import codecs
 import csv
 import io
+import json
 import os
+import shutil
+import tempfile
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
@@ -11,7 +16,7 @@ from PIL import Image
 
 from project.core import ranks
 from project.core.errors import SharedError, require
-from project.core.files import write_atomically, writing
+from project.core.files import atomic, partial_path, require_apart, write_atomically, writing
 from project.core.text import escape_cell
 
 Row = dict[str, Any]
@@ -21,27 +26,21 @@ class PredictionWriter(pl.Callback):
     """Streams a task's rows to one CSV file, in input order, on any number of processes.
 
     A task whose rows hold pictures gets a folder: the pictures, and a `predictions.csv` that lists them.
-    In evaluation, each sample's true label stands beside its prediction.
+    In evaluation, each sample's true label stands beside its prediction. All is drafted out of sight, and
+    replaces an earlier output only once it is whole.
     """
 
     def __init__(self, output: Path) -> None:
         self.output = output
         self.failures = 0
-        self._file: TextIO | None = None
         self._columns: list[str] = []
-        self._waiting: list[Row] = []  # failures that came before any row could show the columns
-        self._errors: dict[int, str] = {}  # by line of the table
-        self._lines = 0
+        self._rows: TextIO | None = None  # a JSON line each, since the columns are known only at the end
 
     def setup(self, trainer: Any, model: Any, stage: str) -> None:
         self.index = trainer.datamodule.index
         self.table = self.output / "predictions.csv" if model.predicts_pictures else self.output
         require(not self.table.is_dir(), f"{self.table} is a folder. Name a CSV file for the predictions.")
-        inputs = [*self.index.roots, self.index.path(0)]
-        require(
-            not any(self.table.resolve() == path.resolve() for path in inputs),
-            f"The predictions would overwrite their input, {self.table}. Name another output.",
-        )
+        require_apart(self.table, *self.index.roots, self.index.path(0))
         if self.table != self.output:
             sources = {os.path.realpath(self.index.path(row)) for row in range(len(self.index))}
             existing = [path for name in self._picture_names if (path := self.output / name).exists()]
@@ -50,6 +49,12 @@ class PredictionWriter(pl.Callback):
                 raise SharedError(
                     f"The masks would overwrite pictures in {self.output}. Name another output."
                 )
+            self._drafts = ranks.gather(partial_path(self.output / "masks"))[0]
+        if trainer.is_global_zero:
+            with writing(self.table):
+                folder = self.table.parent if self.table.is_file() or not self.table.exists() else None
+                self.table.parent.mkdir(parents=True, exist_ok=True)
+                self._rows = tempfile.TemporaryFile("w+", dir=folder)  # noqa: SIM115
 
     def on_predict_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, *args: Any) -> None:
         self._collect(trainer, outputs, batch)
@@ -75,18 +80,17 @@ class PredictionWriter(pl.Callback):
         ]
         rows = [row for part in ranks.gather(own) for row in part]
         self.failures += sum("error" in row for row in rows)
-        if trainer.is_global_zero:
-            self._waiting += rows
-            self._columns = self._columns or next((list(row) for row in rows if "error" not in row), [])
-            if self._columns:
-                self._flush()
+        self._columns = self._columns or next((list(row) for row in rows if "error" not in row), [])
+        if self._rows:
+            with writing(self.table):
+                self._rows.writelines(f"{json.dumps(row, default=str)}\n" for row in rows)
 
     def _cell(self, sample: int, value: Any) -> Any:
         if not isinstance(value, Image.Image):
             return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
         png = io.BytesIO()
         value.save(png, "PNG")
-        write_atomically(self.output / self._picture_names[sample], png.getbuffer())
+        write_atomically(self._drafts / self._picture_names[sample], png.getbuffer())
         return self._picture_names[sample]
 
     @cached_property
@@ -107,32 +111,32 @@ class PredictionWriter(pl.Callback):
             names.append(f"{name}.png")
         return names
 
-    def _flush(self) -> None:
-        with writing(self.table):
-            if self._file is None:
-                self.table.parent.mkdir(parents=True, exist_ok=True)
-                self._file = self.table.open("w", encoding="utf-8", errors="surrogateescape", newline="")
-                csv.writer(self._file).writerow(self._columns)
-            for row in self._waiting:
-                self._lines += 1
-                if "error" in row:
-                    self._errors[self._lines] = row["error"]
-                csv.writer(self._file).writerow(
-                    [escape_cell(str(row.get(name, ""))) for name in self._columns]
-                )
-            self._waiting = []
-            self._file.flush()
-
     def teardown(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
-        if not trainer.is_global_zero:
+        if not self._rows:
             return
-        self._columns = self._columns or ["path", "label", "confidence"]
-        self._flush()
-        assert self._file is not None
-        self._file.close()
-        if self._errors:  # only now is it known that the table needs this column
-            reasons, text = {0: "error", **self._errors}, io.StringIO()
-            with self.table.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-                for line, cells in enumerate(csv.reader(file)):
-                    csv.writer(text).writerow([*cells, escape_cell(reasons.get(line, ""))])
-            write_atomically(self.table, text.getvalue())
+        columns = self._columns or ["path", "label", "confidence"]
+        columns = [*columns, "error"] if self.failures else columns
+        try:
+            with atomic(self.table) as file:
+                self._rows.seek(0)
+                table = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+                table.writerow(map(escape_cell, columns))
+                for row in map(json.loads, self._rows):
+                    table.writerow(escape_cell(str(row.get(name, ""))) for name in columns)
+                file.flush()
+                self._move_pictures()
+        finally:
+            self.on_exception()
+
+    def _move_pictures(self) -> None:
+        for name in self._picture_names if self.table != self.output else ():
+            if (self._drafts / name).exists():
+                (self.output / name).parent.mkdir(parents=True, exist_ok=True)
+                (self._drafts / name).replace(self.output / name)
+
+    def on_exception(self, *args: object) -> None:
+        if self._rows:
+            with suppress(OSError):
+                self._rows.close()
+            if self.table != self.output:
+                shutil.rmtree(self._drafts, ignore_errors=True)

@@ -1,4 +1,5 @@
 import logging
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 
 from project.core import ranks
 from project.core.errors import require_range
-from project.core.files import writing
+from project.core.files import write_atomically, writing
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ class Profile(pl.Callback):
 
 
 def _save(profiler: torch.profiler.profile, path: Path) -> None:
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        profiler.export_chrome_trace(str(path))
+    with writing(path), tempfile.TemporaryDirectory() as scratch:  # torch does not report a full disk
+        profiler.export_chrome_trace(f"{scratch}/trace.json")
+        write_atomically(path, Path(scratch, "trace.json").read_bytes())
     log.info(f"The profile is in {path}. Open it in Perfetto or chrome://tracing.")

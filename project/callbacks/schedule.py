@@ -3,10 +3,10 @@ from dataclasses import replace
 from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.callbacks import Timer
+from pytorch_lightning.callbacks import StochasticWeightAveraging, Timer
 
 from project.core import ranks
-from project.core.errors import require, require_range
+from project.core.errors import SharedError, require, require_range
 from project.core.progress import Progress, global_batch_size
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,7 @@ class Schedule(pl.Callback):
         return base
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        _require_one_owner(trainer, self)
         # Read before a checkpoint overwrites the groups, so that a changed rate is honoured.
         optimizer = trainer.optimizers[0]
         self.base = float(optimizer.defaults["lr"])
@@ -55,16 +56,40 @@ class Schedule(pl.Callback):
         if batch_idx % trainer.accumulate_grad_batches:
             return
         at = Progress.of(trainer, batch_idx)
-        warmup = self.warmup_steps or round(self.warmup_epochs * at.steps_per_epoch)
-        if at.total_steps is None:
-            done = after_warmup = _share_of_time(trainer)
+        done, total, warmup = self._clock(trainer, at, batch_idx)
+        if total is None:
+            fraction = after_warmup = _share_of_time(trainer)
         else:
-            done = at.step / at.total_steps
-            after_warmup = max(at.step - warmup, 0) / max(at.total_steps - warmup, 1)
-        at = replace(at, fraction=done, fraction_after_warmup=after_warmup)
-        rate = self.rate(self.base * self.batch_scale, at) * min((at.step + 1) / max(warmup, 1), 1)
+            fraction, after_warmup = done / total, max(done - warmup, 0) / max(total - warmup, 1)
+        at = replace(at, fraction=fraction, fraction_after_warmup=after_warmup)
+        rate = self.rate(self.base * self.batch_scale, at) * min((done + 1) / max(warmup, 1), 1)
         for group, ratio in zip(trainer.optimizers[0].param_groups, self.ratios, strict=True):
             group["lr"] = rate * ratio
+
+    def _clock(self, trainer: pl.Trainer, at: Progress, batch_idx: int) -> tuple[int, int | None, float]:
+        """The steps done, those of the run and those of the warm-up, all of one size.
+
+        A resume may change the batch size. Where epochs end the run, what came before is then counted in
+        steps of the new size, so that the rate does not jump.
+        """
+        position = getattr(trainer, "position", None)
+        first_epoch_steps = position.first_epoch_steps if position else at.steps_per_epoch
+        warmup = self.warmup_steps or round(self.warmup_epochs * first_epoch_steps)
+        if at.total_steps in (None, trainer.max_steps):
+            return at.step, at.total_steps, warmup
+        done = at.epoch * at.steps_per_epoch + batch_idx // trainer.accumulate_grad_batches
+        return done, done + at.total_steps - at.step, warmup * at.steps_per_epoch / first_epoch_steps
+
+
+def _require_one_owner(trainer: pl.Trainer, schedule: Schedule) -> None:
+    owners = (Schedule, StochasticWeightAveraging)
+    rivals: list[object] = [c for c in trainer.callbacks if isinstance(c, owners) and c is not schedule]  # type: ignore[attr-defined]
+    rivals += [config.scheduler for config in trainer.lr_scheduler_configs]
+    if rivals:
+        raise SharedError(
+            f"Both {type(schedule).__name__} and {type(rivals[0]).__name__} would set the learning rate. "
+            "Remove one; --schedule null removes the config's schedule."
+        )
 
 
 def _share_of_time(trainer: pl.Trainer) -> float:

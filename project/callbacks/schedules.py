@@ -158,7 +158,7 @@ class Plateau(Schedule):
 
     Args:
         monitor: The metric to watch.
-        mode: Whether less or more is better. `auto` minimises losses and maximises the rest.
+        mode: Whether less or more is better. `auto` asks the metric.
         patience: Validations in a row without a strict improvement that bring a cut.
         factor: What the rate is multiplied by.
         floor: The least rate.
@@ -180,9 +180,9 @@ class Plateau(Schedule):
         require_range("schedule.factor", factor, 0, 1)
         require_range("schedule.floor", floor, 0)
         require_range("schedule.stop_patience", stop_patience, 1)
-        self.monitor, self.sign = monitor, direction(monitor, mode)
+        self.monitor, self.mode = monitor, mode
         self.patience, self.factor, self.floor, self.stop_patience = patience, factor, floor, stop_patience
-        self.best, self.stale, self.cuts = -math.inf, 0, 0
+        self.best, self.sign, self.stale, self.cuts = -math.inf, 0, 0, 0
 
     def rate(self, base: float, at: Progress) -> float:
         return max(base * self.factor**self.cuts, min(self.floor, base))
@@ -194,8 +194,10 @@ class Plateau(Schedule):
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if not validated_in_training(trainer):
             return
-        score = self.sign * metric_value(trainer, self.monitor, "schedule.monitor")
-        if score > self.best:
+        value = metric_value(trainer, self.monitor, "schedule.monitor")
+        if (sign := direction(trainer, self.monitor, self.mode, "schedule")) != self.sign:
+            self.best, self.sign = -math.inf, sign
+        if (score := sign * value) > self.best:
             self.best, self.stale = score, 0
             return
         self.stale += 1
@@ -205,9 +207,11 @@ class Plateau(Schedule):
             trainer.should_stop = True
 
     def state_dict(self) -> dict[str, Any]:
-        return {"monitor": self.monitor, "best": self.best, "stale": self.stale, "cuts": self.cuts}
+        return {name: getattr(self, name) for name in ("monitor", "best", "sign", "stale", "cuts")}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.cuts = state_dict["cuts"]
         if state_dict["monitor"] == self.monitor:
             self.best, self.stale = state_dict["best"], state_dict["stale"]
+            # Format 1 holds no sign. Its best is the sign times a score that is hardly ever negative.
+            self.sign = state_dict.get("sign", int(math.copysign(1, self.best)))

@@ -1,9 +1,11 @@
 import io
 import logging
 import re
+import threading
 import warnings
-from collections.abc import Mapping
-from contextlib import redirect_stdout
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,9 @@ from pytorch_lightning.utilities import rank_zero_only
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
+from project.core.errors import require
 from project.core.files import writing
+from project.core.text import printable
 
 log = logging.getLogger(__name__)
 CHARTS = {
@@ -28,8 +32,14 @@ class TensorBoard(TensorBoardLogger):
     """Events in `folder/tensorboard`, numbered as in metrics.csv. Those after `resume_step` are withdrawn."""
 
     def __init__(self, folder: Path, resume_step: int = 0) -> None:
+        require(
+            printable(str(folder)) == str(folder),
+            f"TensorBoard cannot write to {folder}, whose name is not UTF-8. Name another run_dir.",
+        )
         super().__init__(folder, name="", version="tensorboard", purge_step=resume_step + 1, max_queue=1000)
         self.folder = folder / "tensorboard"
+        if not isinstance(threading.excepthook, _QuietWriter):
+            threading.excepthook = _QuietWriter(threading.excepthook)
 
     @property
     def log_dir(self) -> str:
@@ -49,7 +59,7 @@ class TensorBoard(TensorBoardLogger):
 
     def log_settings(self, settings: dict[str, Any], metrics: list[str]) -> None:
         """Unlike `log_hyperparams`, this adds no made-up first point to each metric's curve."""
-        plain = {name: v if isinstance(v, int | float | str) else str(v) for name, v in settings.items()}
+        plain = {name: v if isinstance(v, int | float) else printable(str(v)) for name, v in settings.items()}
         for summary in hparams(plain, dict.fromkeys(metrics, 0.0))[:2]:
             self._write(summary, 0)
         self.experiment.add_custom_scalars({"Train and validation": CHARTS})
@@ -62,8 +72,24 @@ class TensorBoard(TensorBoardLogger):
         with writing(self.folder):
             self.experiment.flush()
 
+    def finalize(self, status: str) -> None:
+        with suppress(OSError):  # the run's own last error says more
+            super().finalize(status)
+
     def save(self) -> None:
         """Lightning's would write an hparams.yaml that repeats config.yaml."""
+
+
+@dataclass
+class _QuietWriter:
+    """TensorBoard's thread hands a full disk on to the next write, and need not print a traceback too."""
+
+    others: Callable[[threading.ExceptHookArgs], object]
+
+    def __call__(self, failure: threading.ExceptHookArgs) -> None:
+        in_writer = type(failure.thread).__module__.startswith("tensorboard.")
+        if not (in_writer and isinstance(failure.exc_value, OSError)):
+            self.others(failure)
 
 
 def find_board(trainer: pl.Trainer) -> TensorBoard | None:

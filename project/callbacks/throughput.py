@@ -1,11 +1,9 @@
-import resource
-import sys
 import time
 from typing import Any
 
 import pytorch_lightning as pl
-import torch
 
+from project.core.machine import peak_memory, synchronize
 from project.core.progress import ends_row, log_row
 
 
@@ -40,15 +38,3 @@ class Throughput(pl.Callback):
             }
             log_row(trainer, {name: float(f"{value:.4g}") for name, value in values.items()})
             self._start_row(trainer)
-
-
-def synchronize(device: torch.device) -> None:
-    if device.type != "cpu":
-        torch.get_device_module(device).synchronize()
-
-
-def peak_memory(device: torch.device) -> int:
-    """In bytes: of tensors on a GPU, or else of this process."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

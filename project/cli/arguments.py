@@ -100,7 +100,7 @@ def option_parser(command: str) -> argparse.ArgumentParser:
 
 def parse(argv: Sequence[str]) -> Request:
     if not argv or argv[0] in ("-h", "--help"):
-        print(OVERVIEW)
+        print(OVERVIEW, flush=True)
         raise SystemExit(0 if argv else 2)
     command, *words = argv
     require(

@@ -1,19 +1,22 @@
 """From the `trainer` section of a config to a Trainer."""
 
+import logging
 import re
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins import Precision
-from pytorch_lightning.strategies import DDPStrategy
 
 from project.callbacks.runtime import Runtime
 from project.cli.config import Config, build
+from project.cli.ddp import ExactDDP
 from project.cli.launch import torchrun_shape
 from project.core.errors import UserError, require, require_range
+from project.core.machine import has_unusable_gpu
 from project.core.trainer import Trainer
 
+log = logging.getLogger(__name__)
 LEAST = {"max_epochs": -1, "max_steps": -1, "accumulate_grad_batches": 1, "log_every_n_steps": 1}
 LEAST |= {"check_val_every_n_epoch": 1, "gradient_clip_val": 0, "num_nodes": 1}
 
@@ -38,13 +41,17 @@ def make_trainer(
         "spawn|fork|notebook", arguments["strategy"]
     )
     require(not relaunches, "trainer.strategy: only ddp can stop and resume several processes. Use that.")
+    unusable = arguments["accelerator"] == "auto" and has_unusable_gpu()
     on_gpu = torch.cuda.is_available() and arguments["accelerator"] in ("auto", "gpu", "cuda")
     if arguments["strategy"] == "ddp" and arguments["devices"] in ("auto", -1) and not on_gpu:
         arguments |= {"accelerator": "cpu", "devices": 2}
     if arguments["strategy"] == "ddp" or (arguments["strategy"] == "auto" and _is_several(arguments, on_gpu)):
-        # Frozen parts get no gradient. This also keeps DDP from reordering its buckets after the first step,
-        # which would make a resumed run round differently.
-        arguments["strategy"] = DDPStrategy(find_unused_parameters=True)
+        arguments["strategy"] = ExactDDP()
+    if unusable:
+        log.warning(
+            f"This machine has a GPU that torch {torch.__version__} cannot use, so this runs on the CPU. "
+            "Update the NVIDIA driver, or install torch for the CUDA version that nvidia-smi shows."
+        )
     has_plugin = any(isinstance(plugin, Precision) for plugin in as_list(arguments["plugins"]))
     if training and on_gpu and arguments["precision"] is None and not has_plugin:
         arguments["precision"] = "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
@@ -63,6 +70,11 @@ def make_trainer(
         trainer = Trainer(**arguments | fixed)
     except (ValueError, TypeError) as error:
         raise UserError(f"trainer: {error}") from error
+    if trainer.world_size < (wanted := trainer.num_devices * trainer.num_nodes):
+        log.warning(
+            f"SLURM has started {trainer.world_size} of the {wanted} processes that were asked for. Use srun "
+            f"with --ntasks-per-node={trainer.num_devices}; or, on one node, set SLURM_JOB_NAME=interactive."
+        )
     synchronised = trainer.world_size > 1 and arguments["sync_batchnorm"]
     require(on_gpu or not synchronised, "trainer.sync_batchnorm needs GPUs.")
     return trainer

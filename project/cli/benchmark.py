@@ -16,15 +16,14 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from project.callbacks.caches import FillCaches
-from project.callbacks.throughput import peak_memory, synchronize
 from project.cli.arguments import Request
 from project.cli.assemble import make_trainer
 from project.cli.config import build, read_config
 from project.cli.run_folder import write_json
 from project.core.errors import require, require_range
 from project.core.files import expand
+from project.core.machine import available_cores, peak_memory, synchronize
 from project.core.text import format_table
-from project.data.loader import available_cores
 
 log = logging.getLogger(__name__)
 DATA_BOUND = 0.15  # the share of the time spent waiting, above which the data is the limit

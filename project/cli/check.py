@@ -14,11 +14,12 @@ from project.cli.arguments import Request
 from project.cli.config import build, read_config
 from project.core.errors import UserError, collecting, some
 from project.core.files import expand, write_atomically
+from project.core.machine import available_cores
 from project.core.seeds import reseed
 from project.core.text import format_table, printable
 from project.data.base import DataModule
 from project.data.index import SPLITS, Rows
-from project.data.loader import available_cores, make_loader
+from project.data.loader import make_loader
 from project.spec import BLANK
 
 log = logging.getLogger(__name__)

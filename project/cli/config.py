@@ -19,7 +19,7 @@ from project.cli.output import quiet_libraries
 from project.cli.yaml_text import read_yaml
 from project.core.construct import class_paths, construct, describe, is_node
 from project.core.errors import UserError, require, require_range, suggest
-from project.core.files import expand
+from project.core.files import expand, require_apart
 from project.data.base import DataModule
 from project.models.base import Task
 
@@ -97,6 +97,12 @@ def read_config(request: Request, stored: Config | None = None) -> Config:
     require_range("seed_everything", config["seed_everything"], 0, 2**32 - 1)
     if isinstance(config["seed_everything"], bool):  # a run always has a seed, or it could not be continued
         config["seed_everything"] = 0
+    inputs = [*map(find_config, request.config), request.input, *flatten(config["data"]).values()]
+    for output in (request.output, request.predictions):
+        require_apart(
+            output, *(path for path in inputs if isinstance(path, str | Path) and os.path.isfile(path))
+        )
+    require_apart(request.output, request.predictions)
     return config | {name: config[name]["init_args"] for name in SECTIONS if is_node(config[name])}
 
 

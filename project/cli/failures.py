@@ -4,11 +4,14 @@ import errno
 import logging
 import re
 import signal
+import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from project.cli.launch import is_first_process, started_by_lightning
+from project.cli.output import discard, log_to_file
 from project.core.errors import SharedError, Stopped, UserError
 
 log = logging.getLogger(__name__)
@@ -18,15 +21,17 @@ LESS_MEMORY = (
 )
 # Torch reports all of these as a RuntimeError, so they are told apart by their words.
 REMEDIES = {
-    r"Bus error|shared memory|shm\b|</torch_": (
+    r"DataLoader worker .*Bus error|</torch_\d|unable to allocate shared memory\(shm\)": (
         "The loader's workers ran out of shared memory. Give the container more (docker run --shm-size 8g), "
         "or set --data.num_workers 0."
     ),
-    r"out of memory|can't allocate memory|not enough memory": f"Out of memory. {LESS_MEMORY}",
-    r"DataLoader worker .*(killed by signal: Killed|exited unexpectedly)": (
+    r"(CUDA|MPS backend|CUDA error:) out of memory|CPUAllocator: (can't allocate|not enough) memory": (
+        f"Out of memory. {LESS_MEMORY}"
+    ),
+    r"DataLoader worker .*killed by signal: Killed": (
         "A loader's worker was killed, most likely for lack of memory. Lower data.num_workers."
     ),
-    r"Connection (closed|reset) by peer|Broken pipe|NCCL.*remote process exited": (
+    r"gloo.*(Connection (closed|reset) by peer|Broken pipe)|NCCL.*remote process exited": (
         "Another process of this run has ended, so this one ends too. The same command continues the run."
     ),
     r"Expected more than 1 value per channel": (
@@ -58,6 +63,10 @@ def report(error: BaseException) -> int | None:
         return 0  # the first process has the same news, and must live to tell it
     if isinstance(error, SystemExit):
         return error.code if isinstance(error.code, int) else None
+    if isinstance(error, BrokenPipeError) and _reader_has_left():
+        return 141  # as a shell reports a broken pipe
+    if not isinstance(error, UserError):
+        log_to_file("".join(traceback.format_exception(error)))
     if (message := explain(error)) is None:
         return None
     if is_first_process() or not isinstance(error, SharedError):
@@ -75,5 +84,16 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG):
         return f"Cannot write {error.filename or 'a file'}: {error.strerror}. Free some space."
     if isinstance(error, RuntimeError | ValueError):
-        return next((text for pattern, text in REMEDIES.items() if re.search(pattern, str(error))), None)
+        said = f"{error} {error.__cause__}"  # why a worker "exited unexpectedly" is in the cause
+        return next((text for words, text in REMEDIES.items() if re.search(words, said, re.DOTALL)), None)
     return None
+
+
+def _reader_has_left() -> bool:
+    """Whether it is our own output that is a closed pipe, as after `| head`."""
+    try:
+        print(flush=True)
+    except BrokenPipeError:
+        discard(sys.stdout)
+        return True
+    return False

@@ -29,7 +29,7 @@ from project.core.checkpoint import read_checkpoint
 from project.core.errors import Stopped, require
 from project.core.files import expand, write_atomically
 from project.core.trainer import Trainer
-from project.data.base import recorded_splits
+from project.data.base import stored_state
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def run(request: Request) -> None:
     request = _with_own_config(request)
     config = _with_absolute_paths(read_config(request))
     if request.print_config:
-        print(to_yaml(config), end="")
+        print(to_yaml(config), end="", flush=True)
         return
     folder = expand(config["run_dir"]) if config["run_dir"] else None
     config["run_dir"] = None  # so that the saved config starts a new run, unless a folder is named
@@ -49,6 +49,8 @@ def run(request: Request) -> None:
                 held.enter_context(run_folder.claim(folder))
         claimed = folder is not None and folder.exists()
         resume = _find_resume(request, folder)
+        if folder is not None and resume and not request.ckpt_path and is_first_process():
+            resuming.mend_damaged(folder, resume)
         if folder is not None and not resume and (folder / "summary.json").exists():
             log.info(f"The run in {folder} has finished. It kept no checkpoint, so it cannot be extended.")
             return
@@ -105,7 +107,7 @@ def _find_resume(request: Request, folder: Path | None) -> Resume | None:
 def _connect(model: Any, data: Any, config: Config, resume: Resume | None) -> None:
     """Read the data's index, then build the net: afresh, from a checkpoint, or from another run's weights."""
     if resume:
-        data.split_record = recorded_splits(resume.checkpoint)
+        data.load_state_dict(stored_state(resume.checkpoint))
     data.setup("fit")
     if resume:
         resuming.require_same_classes(resume, data.spec.classes)
@@ -147,7 +149,7 @@ def _callbacks(config: Config, model: Any) -> list[pl.Callback]:
 def _loggers(config: Config, folder: Path, step: int) -> list[Any]:
     wanted = config["trainer"]["logger"]
     board = [] if wanted is False else [TensorBoard(folder, step)]
-    return [History(folder, step), *board, *as_list(build(wanted))]
+    return [History(folder, step if is_first_process() else 0), *board, *as_list(build(wanted))]
 
 
 def _open_records(folder: Path, config: Config, data: Any, step: int) -> None:

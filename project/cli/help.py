@@ -18,13 +18,13 @@ INDENT = " " * 6
 def run(request: Request) -> None:
     print(option_parser(request.command).format_help())
     if not request.config:
-        print("Add --config FILE, such as --config image, to see the keys that can be set.")
+        print("Add --config FILE, such as --config image, to see the keys that can be set.", flush=True)
         return
     config = read_config(request)
     del config["trainer"]
     print("keys, with this config's values:")
     _print_keys(Keys, config)
-    print("  --trainer.KEY\n" + INDENT + "Any argument of Lightning's Trainer.")
+    print("  --trainer.KEY\n" + INDENT + "Any argument of Lightning's Trainer.", flush=True)
 
 
 def _print_keys(cls: type, arguments: dict[str, Any], prefix: str = "") -> None:

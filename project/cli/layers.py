@@ -141,6 +141,12 @@ def _plain_default(default: Any) -> Any:
     return None if default is inspect.Parameter.empty or "'unsaved'" in repr(plain) else plain
 
 
+def plain_defaults(node: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: _plain_default(default) for name, (_, default) in schema.parameters(_class_of(node)).items()
+    }
+
+
 def _nearest(name: str, cls: type, arguments: dict[str, Any], prefix: str) -> str:
     """Offer a key of this class, or the same name further down: `model.lr` is `model.optimizer.lr`."""
 
@@ -157,10 +163,10 @@ def _nearest(name: str, cls: type, arguments: dict[str, Any], prefix: str) -> st
 
 def with_defaults(value: Any, annotation: Any = Any) -> Any:
     """A value in which every class states all its arguments, so that no later default can change it."""
-    if isinstance(value, list):
+    if isinstance(value, list) and any(map(is_node, value)):
         return [with_defaults(item) for item in value]
     if not is_node(value):
-        return value
+        return schema.with_floats(value, annotation)
     known, arguments = schema.parameters(_class_of(value)), {}
     if (
         get_origin(annotation) is Callable

@@ -7,12 +7,12 @@ import pytorch_lightning as pl
 
 from project.cli.arguments import Request
 from project.cli.config import Config, build, layers, read_config
-from project.core.checkpoint import read_checkpoint
+from project.core.checkpoint import find_checkpoint, read_checkpoint
 from project.core.construct import class_paths, construct
 from project.core.errors import require
-from project.core.files import expand
+from project.core.files import expand, require_apart
 from project.core.trust import require_trust
-from project.data.base import recorded_splits
+from project.data.base import stored_state
 from project.predict import restore, stored_config
 
 
@@ -21,6 +21,8 @@ def load(request: Request) -> tuple[Config, Any, Any]:
     if not request.ckpt_path:
         return _load_pretrained(request)
     checkpoint = read_checkpoint(request.ckpt_path)
+    for output in (request.output, request.predictions):
+        require_apart(output, find_checkpoint(request.ckpt_path))
     stored = stored_config(checkpoint)
     # What the user's own configs and keys name is trusted too.
     trust = [*request.trust, *(path for _, layer in layers(request) for path in class_paths(layer))]
@@ -34,7 +36,7 @@ def load(request: Request) -> tuple[Config, Any, Any]:
         arguments.pop("val_root", None)
     model, data = construct(config["model"], trust), construct(config["data"], trust)
     if same_data and _same_path(arguments.get("val_root"), earlier.get("val_root")):
-        data.split_record = recorded_splits(checkpoint)
+        data.load_state_dict(stored_state(checkpoint))
     else:
         data.evaluate_all = True
     return config, restore(model, data, checkpoint), data

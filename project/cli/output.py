@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from project.cli.launch import is_first_process
 from project.core import PACKAGE
@@ -39,22 +40,35 @@ class _Console(logging.Handler):
     """Prints lines, and keeps them until there is a log file to put them in."""
 
     def __init__(self) -> None:
-        super().__init__(logging.INFO if is_first_process() else logging.ERROR)
+        super().__init__(logging.INFO)
         self.file: Path | None = None
         self.unwritten: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
+        if not (is_first_process() or record.levelno >= logging.ERROR or hasattr(record, "every_process")):
+            return
         prefix = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
         line = prefix + printable(record.getMessage())
         stream = sys.stderr if prefix else sys.stdout  # looked up now: a progress bar replaces them
         encoding = getattr(stream, "encoding", None) or "utf-8"
-        with suppress(OSError):  # a closed terminal or pipe is no reason to lose a run
+        try:
             print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        except OSError:  # a closed terminal or pipe is no reason to lose a run
+            discard(stream)
+        self.keep(line)
+
+    def keep(self, line: str) -> None:
         self.unwritten.append(line)
         if self.file is not None:
             with suppress(OSError), self.file.open("a", encoding="utf-8") as file:
                 file.writelines(f"{line}\n" for line in self.unwritten)
                 self.unwritten.clear()
+
+
+def discard(stream: TextIO) -> None:
+    """Lead a broken stream nowhere, or Python would complain of it as it exits."""
+    with suppress(OSError), open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 @contextmanager
@@ -87,3 +101,10 @@ def copy_log_to(path: Path) -> None:
     for handler in logging.getLogger(PACKAGE).handlers:
         if isinstance(handler, _Console):
             handler.file = path
+
+
+def log_to_file(text: str) -> None:
+    """Add to train.log what would only clutter the console."""
+    for handler in logging.getLogger(PACKAGE).handlers:
+        if isinstance(handler, _Console):
+            handler.keep(printable(text))

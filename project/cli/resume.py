@@ -3,12 +3,14 @@
 import logging
 import shutil
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from project.cli.config import Config, flatten
+from project.cli.config import SECTIONS, Config
+from project.cli.layers import plain_defaults
 from project.core.checkpoint import (
     DamagedCheckpointError,
     find_checkpoint,
@@ -17,6 +19,7 @@ from project.core.checkpoint import (
     step_in_name,
     write_checkpoint,
 )
+from project.core.construct import is_node
 from project.core.errors import UserError, require, some
 from project.core.files import expand, writing
 from project.core.trainer import Position, saved_position
@@ -71,6 +74,34 @@ def newest_checkpoint(folder: Path) -> Resume | None:
     return newest
 
 
+def mend_damaged(folder: Path, resume: Resume) -> None:
+    """Replace a damaged last.ckpt or best.ckpt from the checkpoints that are left, or say that it is lost."""
+    last, best = folder / "checkpoints" / "last.ckpt", folder / "checkpoints" / "best.ckpt"
+    if resume.path != last and last.exists() and not _load(last):
+        resume.make_last(folder)
+    record = resume.checkpoint["callbacks"].get("Checkpoints", {}).get("best")
+    if not record or _load(best):
+        return
+    for path in _checkpoint_files(folder):
+        found = _load(path) if step_in_name(path) in (None, record["step"]) else None
+        if found and found.order == (record["step"], True):
+            write_checkpoint(found.checkpoint, best)
+            log.info(f"best.ckpt is restored from {path.name}, which holds the same step.")
+            return
+    with writing(best), suppress(FileNotFoundError):
+        best.replace(best.with_suffix(".damaged"))
+    log.warning(
+        f"The best checkpoint, of step {record['step']}, is lost. Until a later validation writes best.ckpt, "
+        "the run folder stands for last.ckpt."
+    )
+
+
+def _load(path: Path) -> Resume | None:
+    with suppress(DamagedCheckpointError):
+        return Resume.at(path) if path.exists() else None
+    return None
+
+
 def _checkpoint_files(folder: Path) -> list[Path]:
     named = [path for name in ("last", "best") if (path := folder / f"checkpoints/{name}.ckpt").exists()]
     return named + periodic_checkpoints(folder / "checkpoints")
@@ -99,8 +130,22 @@ def set_aside_later(folder: Path, resume: Resume) -> None:
 def changes(resume: Resume, config: Config) -> dict[str, tuple[Any, Any]]:
     """The keys that differ from the checkpoint's, each with its old and its new value."""
     stored = {name: resume.checkpoint[name] for name in ("model", "data")}
-    old, new = flatten(resume.checkpoint.get("config", stored)), flatten(config)
-    return {key: (old[key], value) for key, value in new.items() if key in old and old[key] != value}
+    old = resume.checkpoint.get("config", stored)
+    return dict(found for key in config if key in old for found in _differences(old[key], config[key], key))
+
+
+def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, tuple[Any, Any]]]:
+    if is_node(old) and is_node(new) and old["class_path"] == new["class_path"]:
+        # A key that one side lacks has its default there: a later release may have added it.
+        defaults = plain_defaults(new)
+        old, new = defaults | old["init_args"], defaults | new["init_args"]
+    elif not (key in SECTIONS and isinstance(old, dict) and isinstance(new, dict)):
+        if old != new:
+            yield key, tuple(side["class_path"] if is_node(side) else side for side in (old, new))
+        return
+    for name in new | old:
+        if key not in SECTIONS or (name in old and name in new):
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}")
 
 
 def review_changes(changed: dict[str, tuple[Any, Any]], model: Any, data: Any) -> None:

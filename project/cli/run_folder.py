@@ -2,23 +2,23 @@
 
 import csv
 import errno
-import fcntl
 import io
 import json
 import platform
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from project.cli.config import PACKAGE_FOLDER
 from project.core.errors import UserError, require, some
-from project.core.files import PARTIAL_SUFFIX, write_atomically, writing
+from project.core.files import PARTIAL_SUFFIX, to_utf8, write_atomically, writing
 from project.core.text import escape_cell
 from project.data.index import SPLITS, UNASSIGNED, Index
 from project.spec import BLANK
@@ -58,15 +58,28 @@ def claim(folder: Path) -> Iterator[None]:
         lock = (folder / LOCK).open("w")
     with lock:
         try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock, not inherited by workers
+            _lock(lock)
         except OSError as error:
             if error.errno in (errno.EACCES, errno.EAGAIN):  # else the file system has no locks
                 raise UserError(
                     f"{folder} is in use by another process. Stop it, or name another run_dir."
                 ) from None
         for leftover in [*folder.glob(f".*{PARTIAL_SUFFIX}"), *folder.glob(f"*/.*{PARTIAL_SUFFIX}")]:
-            leftover.unlink()
+            if leftover.is_file():
+                leftover.unlink()
         yield
+
+
+def _lock(file: TextIO) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        return
+    with suppress(ImportError):
+        import fcntl
+
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock, not inherited by workers
 
 
 def write_json(path: Path, values: dict[str, Any]) -> None:
@@ -111,4 +124,4 @@ def _split_table(index: Index) -> bytes:
     for row, (label, split) in enumerate(zip(index.labels.tolist(), index.splits.tolist(), strict=True)):
         if split != UNASSIGNED:
             writer.writerow([escape_cell(index.name(row)), classes[label], SPLITS[split]])
-    return text.getvalue().encode(errors="surrogateescape")
+    return to_utf8(text.getvalue())

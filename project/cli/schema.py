@@ -24,6 +24,7 @@ HOMES = [
     "pytorch_lightning.loggers",
     "pytorch_lightning.strategies",
 ]
+CONTAINERS = (list, tuple, dict, collections.abc.Sequence, collections.abc.Mapping)
 NOUNS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
 
 
@@ -80,6 +81,20 @@ def item_annotation(annotation: Any) -> Any:
     """What a list holds, if the annotation takes a list."""
     lists = (list, collections.abc.Sequence, collections.abc.Iterable)
     return next((get_args(o)[0] for o in options(annotation) if get_origin(o) in lists and get_args(o)), Any)
+
+
+def with_floats(value: Any, annotation: Any) -> Any:
+    """A whole number becomes a float where only a float is asked for, in lists and dicts too."""
+    kinds = options(annotation)
+    if type(value) is int and float in kinds and int not in kinds:
+        return float(value)
+    inner = [item for kind in kinds if get_origin(kind) in CONTAINERS for item in get_args(kind)]
+    held = typing.Union[(None, *(item for item in inner if item is not ...))]
+    if isinstance(value, list):
+        return [with_floats(item, held) for item in value]
+    if isinstance(value, dict):
+        return {key: with_floats(item, held) for key, item in value.items()}
+    return value
 
 
 def find_class(name: str, annotation: Any, key: str) -> type:

@@ -12,7 +12,7 @@ from pytorch_lightning.plugins.io import CheckpointIO
 from project.core.errors import UserError, require
 from project.core.files import expand, write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DamagedCheckpointError(UserError):

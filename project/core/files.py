@@ -43,20 +43,29 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def partial_path(path: Path) -> Path:
+    """Where `path` is drafted: a sibling, because a rename is atomic only within one file system."""
+    return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     """Write a file that has its old content or all of the new, whenever the process or the power fails."""
-    # A sibling, because a rename is atomic only within one file system.
-    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    if path.exists() and not path.is_file():  # /dev/stdout or a pipe must not be replaced
+        with writing(path), path.open("wb") as file:
+            yield file
+        return
+    target = Path(os.path.realpath(path))
+    partial = partial_path(target)
     try:
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             with partial.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
-            _sync_folder(path.parent)
+            partial.replace(target)
+            _sync_folder(target.parent)
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -65,7 +74,7 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def atomic_folder(folder: Path) -> Iterator[Path]:
     """Fill a folder that appears whole or not at all. If another process is quicker, its folder stays."""
-    draft = folder.with_name(f".{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    draft = partial_path(folder)
     try:
         with writing(folder):
             draft.mkdir(parents=True)
@@ -78,7 +87,18 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
 
 def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
     with atomic(path) as file:
-        file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+        file.write(to_utf8(content) if isinstance(content, str) else content)
+
+
+def to_utf8(text: str) -> bytes:
+    """Bytes of a file's name that are no text are spelled out, so that the result is always valid."""
+    return text.encode(errors="backslashreplace")
+
+
+def require_apart(output: str | Path | None, *inputs: str | Path | None) -> None:
+    """Refuse to write a result over a file that the command reads."""
+    if output and os.path.realpath(expand(output)) in {os.path.realpath(expand(p)) for p in inputs if p}:
+        raise UserError(f"The result would overwrite its own input, {output}. Name another output.")
 
 
 def _sync_folder(folder: Path) -> None:

@@ -1,17 +1,26 @@
 """Requests to stop. A handler only notes the request; the run acts on it where it can be continued."""
 
+import ctypes
+import multiprocessing
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import TracebackType
 
 from project.core import ranks
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 _received: list[int] = []
+
+
+@cache
+def _deferring() -> ctypes.c_bool:
+    """Whether this process is within `deferred`. It is in shared memory, where its workers can read it."""
+    return multiprocessing.RawValue(ctypes.c_bool)
 
 
 def _note(number: int, _frame: object) -> None:
@@ -28,9 +37,11 @@ def deferred() -> Iterator[None]:
     _received.clear()
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
     previous = {number: signal.signal(number, _note) for number in numbers}
+    _deferring().value = True
     try:
         yield
     finally:
+        _deferring().value = False
         _received.clear()
         for number, handler in previous.items():
             signal.signal(number, handler)
@@ -41,26 +52,32 @@ def requested() -> int:
     return ranks.largest(_received[0] if _received else 0)
 
 
-def shield_worker() -> None:
-    """Keep a loader's worker alive when a terminal or a scheduler signals the whole job.
+class WorkerShield:
+    """A `worker_init_fn` that keeps a worker alive when a terminal or a scheduler signals the whole job.
 
-    Its parent needs it to finish the step. The parent's own SIGTERM must still end it.
+    Its parent needs it to finish the step. Once training is over, SIGTERM ends it as usual.
     """
-    sys.excepthook = _pass_over_hangups
-    for number in STOP_SIGNALS:
-        if number != signal.SIGTERM:
-            signal.signal(number, signal.SIG_IGN)
-    if not hasattr(signal, "sigwaitinfo"):
-        return
-    parent = os.getppid()
 
-    def exit_when_the_parent_asks() -> None:
-        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
-            pass
-        os._exit(0)
+    def __init__(self, then: Callable[[int], None] | None = None) -> None:
+        self.then, self.needed = then, _deferring()
 
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    threading.Thread(target=exit_when_the_parent_asks, daemon=True).start()
+    def __call__(self, worker: int) -> None:
+        sys.excepthook = _pass_over_hangups
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._on_sigterm if number == signal.SIGTERM else signal.SIG_IGN)
+        if self.then:
+            self.then(worker)
+
+    def _on_sigterm(self, _number: int, _frame: object) -> None:
+        parent = multiprocessing.parent_process()
+        if not (self.needed.value and parent and parent.is_alive()):
+            os._exit(0)
+
+
+def worker_start_method() -> str:
+    """Python's own, unless that is a fork server: a signal to the job would kill it, and so its workers."""
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    return "spawn" if method == "forkserver" else method
 
 
 def _pass_over_hangups(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

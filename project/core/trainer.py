@@ -1,10 +1,11 @@
 """Lightning's Trainer, made to stop and continue exactly.
 
-This is the only module that touches Lightning's private parts; tests/core/test_trainer.py fails if they
+It touches Lightning's private parts; tests/core/test_trainer.py fails if they
 move. Lightning works out where to resume from some twenty counters, and repeats or skips work in several
 cases. Here a checkpoint states its `Position`, and the loops go there.
 """
 
+import math
 import time
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
@@ -19,6 +20,7 @@ from pytorch_lightning.profilers import PassThroughProfiler
 from project.core import signals
 from project.core.checkpoint import AtomicCheckpointIO
 from project.core.errors import Stopped
+from project.core.sync_batchnorm import keep_activations_in_sync
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Position:
     epoch_batches: int = 0  # batches in that epoch
     validation_due: bool = False
     finished: bool = False
+    first_epoch_steps: int = 0  # optimizer steps in an epoch, at the batch size that the run began with
 
     @property
     def epochs_begun(self) -> int:
@@ -62,6 +65,7 @@ class Trainer(pl.Trainer):
         self.fit_loop.epoch_loop = epoch_loop
         if self.strategy._checkpoint_io is None:
             self.strategy.checkpoint_io = AtomicCheckpointIO()
+        keep_activations_in_sync(self)
         # Lightning's handlers stop in the middle of a step, and can leave other processes waiting.
         self._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
 
@@ -144,6 +148,9 @@ class _ExactEpochLoop(_TrainingEpochLoop):
 
     def on_run_start(self, data_fetcher: Any) -> None:
         position, batches = self.trainer.position, int(self.trainer.num_training_batches)
+        if not position.first_epoch_steps:
+            first = position.epoch_batches or batches
+            position.first_epoch_steps = math.ceil(first / self.trainer.accumulate_grad_batches)
         if self._resuming:
             self._resuming = False
             # If the batch size has changed, go on from the same share of the epoch.

@@ -17,6 +17,7 @@ from project.core.files import atomic_folder, default_cache_dir, expand, reading
 from project.data import splits
 from project.data.folders import entries
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
+from project.data.record import Record, apply_record, hashes
 from project.data.serving import ServingModule
 from project.data.store import CacheJob, Encoder
 from project.spec import BLANK, DataSpec, InputSpec
@@ -25,9 +26,9 @@ log = logging.getLogger(__name__)
 STAGE_SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
 
-def recorded_splits(checkpoint: dict[str, Any]) -> splits.SplitRecord | None:
-    """The splits of a checkpoint's run. Lightning files a data module's state under its class name."""
-    return checkpoint.get(checkpoint["data"]["class_path"].rpartition(".")[2], {}).get("splits")
+def stored_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The data module's state in a checkpoint. Lightning files it under the class's name."""
+    return checkpoint.get(checkpoint["data"]["class_path"].rpartition(".")[2], {})
 
 
 class DataModule(ServingModule):
@@ -77,7 +78,7 @@ class DataModule(ServingModule):
         self.val_root = expand(val_root) if val_root else None
         self.cache_dir = expand(cache_dir) if cache_dir else default_cache_dir()
         self._split_settings = (val_fraction, fold, num_folds, split_seed)
-        self.split_record: splits.SplitRecord | None = None  # set it to use the splits of an earlier run
+        self._records: list[Record] = []  # of the run that this module continues or scores
         self.evaluate_all = False  # set it to score all of a root that declares no splits
         for name in ("root", "val_root", "cache_dir"):  # a checkpoint may be used from another folder
             if self._arguments.get(name):
@@ -102,6 +103,10 @@ class DataModule(ServingModule):
     def count_classes(self, rows: Rows) -> Rows:
         labels = self.index.labels[rows]
         return np.bincount(labels[labels != BLANK], minlength=len(self.index.classes))
+
+    def label_hashes(self) -> Rows:
+        """A number for each sample that changes with its label."""
+        return hashes([*map(os.fsencode, self.index.classes), b""])[self.index.labels]
 
     def write_demo(self, folder: Path) -> None:
         raise UserError("Name your data with --data.root.")
@@ -138,7 +143,8 @@ class DataModule(ServingModule):
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "index"):
-            self.index = self._read_with_splits(stage)
+            self.index = self._read_roots()
+            self._split(stage)
             self.probe(stage)
             if stage == "fit":
                 self._check_for_training()
@@ -178,16 +184,36 @@ class DataModule(ServingModule):
         return int(self.class_ids[self.index.labels[row]])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"splits": self._joint_record}
+        return {"records": self._own_records, "roots": self._roots(), "skipped": self.skipped()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take up a run's samples and splits, unless its checkpoint is only to be scored on other data."""
+        stage = self.trainer.state.fn.value if self.trainer and self.trainer.state.fn else None
+        if stage == "fit":
+            self.skipped_earlier = state_dict.get("skipped", [])
+        if self._records or (stage not in (None, "fit") and state_dict.get("roots") != self._roots()):
+            return
+        self._records = Record.all_in(state_dict)
+        if stage and self._records and not len(self.index.rows("predict")):
+            # Lightning has called `setup` already, which knew nothing of the run.
+            for name in ("index", "spec", "_own_records"):
+                vars(self).pop(name, None)
+            self.unreadable = {}
+            self.setup(stage)
+            if hasattr(self, "model_spec"):
+                self.serve(self.model_spec, self.input_spec)
+
+    def _roots(self) -> list[str]:
+        return [os.path.realpath(root) for root in (self.root, self.val_root) if root]
 
     @cached_property
-    def _joint_record(self) -> splits.SplitRecord:
-        records = [splits.record_splits(self.index)]
-        if not self.sharding.same_files_everywhere:
-            records = ranks.gather(records[0])
-        return {split: torch.cat([record[split] for record in records]).unique() for split in records[0]}
+    def _own_records(self) -> list[dict[str, Any]]:
+        own = Record.of(self.index, self.label_hashes()).to_state()
+        if self.sharding.same_files_everywhere or not self.trainer:
+            return [own]
+        return ranks.gather(own)[:: self.trainer.num_devices]
 
-    def _read_with_splits(self, stage: str) -> Index:
+    def _read_roots(self) -> Index:
         index = self._read_root(self.root or self._demo(), "data.root")
         if self.val_root:
             held_out = self._read_root(self.val_root, "data.val_root")
@@ -200,17 +226,26 @@ class DataModule(ServingModule):
                 log.info(f"data.val_root replaces the {replaced} validation samples of data.root.")
             held_out.splits[:] = splits.VAL
             index = index.take(index.splits != splits.VAL).join(held_out)
-        if self.split_record is not None:
-            index = splits.apply_record(index, self.split_record)
-            for split in STAGE_SPLITS[stage] if self.sharding.same_files_everywhere else ():
-                if gone := len(self.split_record[split]) - len(index.rows(split)):
-                    log.warning(f"{gone} of the run's {split} samples are gone, so results will differ.")
-        elif self.evaluate_all:
-            if not self.val_root:
-                index.splits[index.splits == UNASSIGNED] = SPLITS.index(STAGE_SPLITS[stage][0])
-        else:
-            splits.assign_splits(index, *self._split_settings)
         return index
+
+    def _split(self, stage: str) -> None:
+        if self._records:
+            self._follow_record(stage)
+        elif not self.evaluate_all:
+            splits.assign_splits(self.index, *self._split_settings)
+        elif not self.val_root:
+            self.index.splits[self.index.splits == UNASSIGNED] = SPLITS.index(STAGE_SPLITS[stage][0])
+
+    def _follow_record(self, stage: str) -> None:
+        before = self.count_classes(np.arange(len(self.index)))
+        self.index, record = apply_record(self.index, self.label_hashes(), self._records)
+        # A class that only the new samples have is left out with them.
+        counts = zip(self.index.classes, before, self.count_classes(np.arange(len(self.index))), strict=True)
+        self.index = self.index.with_classes([name for name, was, now in counts if now or not was])
+        is_own = record.labels is not None or self.sharding.same_files_everywhere
+        for split in STAGE_SPLITS[stage] if is_own else ():
+            if gone := int((record.splits == SPLITS.index(split)).sum()) - len(self.index.rows(split)):
+                log.warning(f"{gone} of the run's {split} samples are gone, so results will differ.")
 
     def _read_root(self, root: Path, key: str) -> Index:
         require(root.exists(), f"{key}: there is no file or folder {root}.")

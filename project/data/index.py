@@ -1,8 +1,6 @@
 """The list of a data set's samples."""
 
-import hashlib
 import os
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -79,14 +77,6 @@ class Index:
     def rows(self, split: str) -> Rows:
         return np.flatnonzero(self.splits == SPLITS.index(split))
 
-    def identities(self) -> Rows:
-        """A number for each sample that survives moving the data set, or adding to it."""
-        digests = (
-            hashlib.blake2b(b"%d:%b" % (origin, _composed(name)), digest_size=8).digest()
-            for origin, name in zip(self.origins.tolist(), self.names.tolist(), strict=True)
-        )
-        return np.frombuffer(b"".join(digests), np.int64).copy()
-
     def take(self, rows: NDArray[Any]) -> "Index":
         arrays = {name: getattr(self, name)[rows] for name in _ARRAYS}
         return replace(self, **arrays, columns={name: column[rows] for name, column in self.columns.items()})
@@ -99,20 +89,16 @@ class Index:
         classes = self.classes
         if not set(other.classes) <= set(classes):
             classes = sorted({*classes, *other.classes}, key=natural_order)
-        first = self._relabel(classes)
-        second = replace(other._relabel(classes), origins=other.origins + len(self.roots))
+        first = self.with_classes(classes)
+        second = replace(other.with_classes(classes), origins=other.origins + len(self.roots))
         arrays = {name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in _ARRAYS}
         columns = {name: np.concatenate([self.columns[name], other.columns[name]]) for name in self.columns}
         return Index(self.roots + other.roots, classes, **arrays, columns=columns)
 
-    def _relabel(self, classes: list[str]) -> "Index":
+    def with_classes(self, classes: list[str]) -> "Index":
         places = {name: number for number, name in enumerate(classes)}
-        new_ids = np.array([*(places[name] for name in self.classes), BLANK])  # so that BLANK maps to itself
+        new_ids = np.array([*(places.get(name, BLANK) for name in self.classes), BLANK])  # BLANK stays BLANK
         return replace(self, classes=classes, labels=new_ids[self.labels])
 
 
 _ARRAYS = ("origins", "names", "labels", "splits", "groups")
-
-
-def _composed(name: bytes) -> bytes:
-    return name if name.isascii() else os.fsencode(unicodedata.normalize("NFC", os.fsdecode(name)))

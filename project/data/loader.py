@@ -1,7 +1,6 @@
 """From a draw of rows to a batch, in this process or in a worker."""
 
 import gc
-import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,8 +8,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from project.core.errors import UnreadableError, UserError
+from project.core.machine import available_cores
 from project.core.seeds import reseed
-from project.core.signals import shield_worker
+from project.core.signals import WorkerShield, worker_start_method
 from project.data.index import Rows
 from project.data.sampler import Draw
 from project.spec import Batch
@@ -69,14 +69,10 @@ def stack(samples: list[Sample]) -> Batch:
     return {key: default_collate([sample[key] for sample in samples]) for key in samples[0]}
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def suitable_workers(device: torch.device, processes: int) -> int:
-    cores = available_cores() // processes
+    cores = available_cores(processes)
     # On a CPU the model itself needs the cores.
-    return min(cores // 4 if device.type == "cpu" else max(cores - 1, 0), 12)
+    return min(cores // 4 if device.type == "cpu" else cores - 1, 12)
 
 
 def make_loader(
@@ -94,7 +90,8 @@ def make_loader(
         num_workers=workers,
         persistent_workers=persistent and workers > 0,
         pin_memory=pin,
-        worker_init_fn=_start_worker,
+        worker_init_fn=WorkerShield(_start_worker) if workers else None,
+        multiprocessing_context=worker_start_method() if workers else None,
         generator=torch.Generator(),  # or starting a loader would draw from the run's random numbers
     )
 
@@ -104,5 +101,4 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _start_worker(_worker: int) -> None:
-    shield_worker()
     gc.freeze()  # or a collection would write to, and so copy, every object that it shares with its parent

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytorch_lightning as pl
 from numpy.typing import NDArray
-from torch.utils.data import Sampler
+from torch.utils.data import DistributedSampler
 
 from project.core import ranks
 from project.core.construct import Recorded
@@ -42,7 +42,8 @@ class Sharding(Recorded):
         return Shard(trainer.global_rank, trainer.world_size)
 
 
-class TrainBatches(Sampler[Draw]):
+# Both samplers are `DistributedSampler`s so that Lightning does not divide their batches once more.
+class TrainBatches(DistributedSampler[Draw]):
     """Every sample once an epoch; or, given `batches` or `chances`, samples drawn with replacement.
 
     The batches of all processes together do not depend on how many processes there are.
@@ -97,12 +98,13 @@ class TrainBatches(Sampler[Draw]):
         return bounds
 
 
-class EvalBatches(Sampler[Draw]):
+class EvalBatches(DistributedSampler[Draw]):
     """Every sample once, in order: the processes take whole batches in turn. None is repeated as padding."""
 
     def __init__(self, rows: Rows, batch_size: int, shard: Shard, alone: bool = False) -> None:
         self.rows, self.batch_size, self.shard = rows, batch_size, shard
         own_batches = math.ceil(len(rows) / (batch_size * shard.size))
+        self.shuffle, self.num_replicas = False, 1  # Lightning reads these, to warn of shuffling and padding
         self.batches = own_batches if alone else ranks.largest(own_batches)
 
     def __len__(self) -> int:

@@ -56,6 +56,7 @@ class ServingModule(Recorded, pl.LightningDataModule):
         self.skip_unreadable = skip_unreadable
         self.sharding = sharding or Sharding()
         self.unreadable: dict[int, str] = {}  # the skipped rows that this process has met, with the reasons
+        self.skipped_earlier: list[str] = []  # the reasons, from before the run was continued
         self.loads_quickly = False  # samples come ready from memory, so workers would only cost time
 
     def load(self, row: int, training: bool) -> Sample:
@@ -80,6 +81,7 @@ class ServingModule(Recorded, pl.LightningDataModule):
             _, classes, counts = np.unique(self.index.labels[rows], return_inverse=True, return_counts=True)
             chances = 1 / (counts[classes] * len(counts))
         draws = TrainBatches(rows, self.batch_size, run_seed(), shard, self.epoch_batches, chances)
+        draws.set_epoch(self.trainer.current_epoch if self.trainer else 0)  # Lightning starts workers sooner
         stand_ins = rows if self.skip_unreadable else None
         return self.loader(Batches(partial(self.load, training=True), self.collate, stand_ins), draws)
 
@@ -136,7 +138,8 @@ class ServingModule(Recorded, pl.LightningDataModule):
 
     def skipped(self) -> list[str]:
         """Why samples were skipped, on all processes, which must call this together."""
-        return sorted({reason for part in ranks.gather(self.unreadable) for reason in part.values()})
+        met = {reason for part in ranks.gather(self.unreadable) for reason in part.values()}
+        return sorted({*met, *self.skipped_earlier})
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         self.admit(batch)

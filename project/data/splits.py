@@ -5,7 +5,6 @@ import warnings
 from collections import defaultdict
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from project.core.errors import require, some
@@ -13,7 +12,6 @@ from project.data.index import SPLITS, UNASSIGNED, Index, Rows
 
 log = logging.getLogger(__name__)
 TRAIN, VAL = SPLITS.index("train"), SPLITS.index("val")
-SplitRecord = dict[str, torch.Tensor]  # the identities of each split's samples
 
 
 def assign_splits(index: Index, val_fraction: float, fold: int, num_folds: int | None, seed: int) -> None:
@@ -71,22 +69,6 @@ def _fold(labels: Rows, groups: Rows, fold: int, num_folds: int, seed: int) -> R
             if all(map(len, folds)):  # stratifying a few groups can leave a fold empty
                 break
     return folds[fold]
-
-
-def record_splits(index: Index) -> SplitRecord:
-    identities = index.identities()
-    return {split: torch.from_numpy(identities[index.rows(split)]) for split in SPLITS[:3]}
-
-
-def apply_record(index: Index, record: SplitRecord) -> Index:
-    """The samples that a run recorded, in the splits that it gave them."""
-    identities = index.identities()
-    index.splits[:] = UNASSIGNED
-    for split, members in record.items():
-        index.splits[np.isin(identities, members.numpy())] = SPLITS.index(split)
-    if new := int((index.splits == UNASSIGNED).sum()):
-        log.warning(f"{index.roots[0]} has gained {new} samples since the run began. They are left out.")
-    return index.take(index.splits != UNASSIGNED)
 
 
 def warn_of_odd_classes(classes: list[str], train_counts: Rows, other_counts: Rows) -> None:

@@ -88,3 +88,14 @@ def test_bad_rows_are_refused(photos, rows, message):
 def test_plateau_stops_the_run(photos):
     options = f"{PLATEAU} --schedule.stop_patience 2 --trainer.max_epochs 9"
     assert column(fit("image", photos, options).folder, "epoch")[-1] == 3
+
+
+@pytest.mark.parametrize(
+    "rival",
+    ["StochasticWeightAveraging --trainer.callbacks.swa_lrs 0.1", "Polynomial"],
+    ids=["SWA", "schedule"],
+)
+def test_the_rate_has_one_owner(photos, rival):
+    options = f"--schedule Cosine --trainer.callbacks+ {rival}"
+    assert f"Both Cosine and {rival.split()[0]}" in fit("image", photos, options, status=1).err
+    assert column(fit("image", photos, f"{options} --schedule null").folder, "lr")[0] == BASE

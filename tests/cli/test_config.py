@@ -151,3 +151,16 @@ def test_anchors_merge():
     assert parse_yaml("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}", "")["b"] == {"x": 1, "y": 3}
     with pytest.raises(UserError, match="line 1"):
         parse_yaml("a: *unknown", "")
+
+
+def test_a_whole_number_arrives_as_a_float_wherever_one_is_asked_for():
+    options = (
+        "--model.mixup 1 --model.class_weights '{a: 2}' --model.optimizer.betas [0,0] --data.batch_size 2"
+    )
+    config = printed(
+        f"--config image {options} --trainer.limit_val_batches 1 --data.augment.crop_scale [1,1]"
+    )
+    model, data = config["model"]["init_args"], config["data"]["init_args"]
+    floats = [model["mixup"], model["class_weights"]["a"], *model["optimizer"]["init_args"]["betas"]]
+    assert {type(value) for value in [*floats, *data["augment"]["init_args"]["crop_scale"]]} == {float}
+    assert {type(data["batch_size"]), type(config["trainer"]["limit_val_batches"])} == {int}

@@ -10,9 +10,18 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests import make
 from tests.parts import seen
-from tests.run import REPOSITORY, assert_same_run, checkpoint, cli, column, fit, read_csv, read_json, tiny
-
-WITNESS = "--trainer.callbacks+ tests.parts.Witness"
+from tests.run import (
+    REPOSITORY,
+    WITNESS,
+    assert_same_run,
+    checkpoint,
+    cli,
+    column,
+    fit,
+    read_csv,
+    read_json,
+    tiny,
+)
 
 
 def test_help_answers_before_torch_is_imported():

@@ -10,9 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from project.data import ImageData
 from tests import make
-from tests.run import assert_same_run, checkpoint, cli, column, fit, read_json
+from tests.run import TROUBLE, assert_same_run, checkpoint, cli, column, fit, read_json
 
-TROUBLE = "--trainer.callbacks+ tests.parts.Trouble"
 EVERYTHING = (
     "--config trainer/ema --trainer.callbacks+ GradientLag --schedule Plateau --schedule.patience 1 "
     "--schedule.monitor val/acc --trainer.accumulate_grad_batches 2 --trainer.val_check_interval 2 "
@@ -22,16 +21,6 @@ UNFREEZING = "--model.freeze true --model.unfreeze_at_epoch 2 --schedule Cosine 
 REGIMES = (
     "--schedule Regimes --schedule.rows '[[1,1,0.02,0.1],[2,open,0.01,0]]' --schedule.reset_optimizer true"
 )
-
-
-@pytest.fixture
-def troubled(monkeypatch):
-    def run(trouble, *args, **kwargs):
-        with monkeypatch.context() as patch:
-            patch.setenv("TROUBLE", trouble)
-            return fit(*args, **kwargs)
-
-    return run
 
 
 @pytest.mark.parametrize(

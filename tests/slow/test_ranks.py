@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,11 @@ from benchmarks.kill_resume import Scenario, survives
 from benchmarks.ranks import free_port, run_ranks
 from tests import make
 from tests.parts import seen
+from tests.python_runs import TRAINERS, train_and_report
 from tests.run import (
     REPOSITORY,
+    TROUBLE,
+    WITNESS,
     assert_same_run,
     checkpoint,
     cli,
@@ -30,8 +34,6 @@ from tests.run import (
 
 pytestmark = pytest.mark.slow
 CLIMATE = "fit --config recipes/deeplab_climate --data.root fields"
-TROUBLE = "--trainer.callbacks+ tests.parts.Trouble"
-WITNESS = "--trainer.callbacks+ tests.parts.Witness"
 
 
 def on_ranks(line, processes=2, statuses=None, **options):
@@ -251,4 +253,31 @@ def test_two_torchrun_nodes_train_stop_and_resume(roots, task):
     assert [node.returncode for node in resumed] == [0, 0], outs
     assert "Continuing after step" in outs[0]
     on_ranks(f"{line} --run_dir whole")
+    assert_same_run("run", "whole")
+
+
+@pytest.mark.parametrize("kind", TRAINERS)
+def test_from_python_two_processes_do_what_one_does(photos, kind):
+    train_and_report(kind, photos)
+    ended = run_ranks(partial(train_and_report, kind, photos), 2)
+    assert ended.statuses == [0, 0], ended.out
+    alone, first, second = (read_json(f"{name}.json") for name in ("0of1", "0of2", "1of2"))
+    for split in ("train", "val"):
+        assert sorted(first[split] + second[split]) == sorted(alone[split])
+    assert [first["loss"], *first["bias"]] == pytest.approx([alone["loss"], *alone["bias"]], abs=1e-5)
+
+
+def test_the_rate_does_not_jump_with_the_number_of_processes(photos, troubled):
+    options = f"{TROUBLE} --schedule Polynomial --trainer.max_epochs 4"
+    troubled("SIGTERM train 17", "image", photos, options, status=143)
+    on_ranks("fit --run_dir run")
+    assert column("run", "lr")[18:] == pytest.approx([0.02 * left / 12 for left in (3, 2, 1)])
+
+
+def test_each_node_resumes_with_its_own_split():
+    make.photos("node0", count=5), make.photos("node1", count=10)
+    line = f"fit {tiny('image', 'node{node}')} --data.sharding NodeLocal --data.batch_size 2"
+    on_ranks(f"{line} --run_dir whole", nodes=2)
+    on_ranks(f"{line} --run_dir run --trainer.max_epochs 1", nodes=2)
+    assert "Warning" not in on_ranks(f"{line} --run_dir run", nodes=2)
     assert_same_run("run", "whole")
