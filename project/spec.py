@@ -1,7 +1,7 @@
-"""The two plain records that pass between data and models. Checkpoints hold both."""
+"""The plain records that describe data and models. Checkpoints hold them all."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from project.core.errors import require
 
@@ -41,6 +41,28 @@ class InputSpec:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     fps: float | None = None
     clip_frames: int = 1  # frames in one step of a video
+    # How a picture is fitted before `crop`: `center` by its shorter side, `border` by its longer one, with
+    # the mean colour around it, and `squash` by both.
+    crop_mode: str = "center"
+    feature_axis: int | None = None  # of the net's output, whose others are averaged; None finds it out
+
+
+class TimmModel(TypedDict):
+    """The config.json of a timm model on the hub or in a folder."""
+
+    architecture: str
+    config: dict[str, object]
+    arguments: dict[str, object]
+
+
+@dataclass
+class Blueprint:
+    """What a model needs, beyond its arguments, to build the same backbone again."""
+
+    timm_models: dict[str, TimmModel] = field(default_factory=dict)  # by name; filled as they are first read
+    # First built by code that wrote format 1, and so trained with that code's preprocessing: a centre crop,
+    # features on axis 1, and clips of 16 frames at 15 a second.
+    format_1: bool = False
 
 
 def height_and_width(size: int | list[int] | tuple[int, int] | None, key: str) -> tuple[int, int] | None:

@@ -8,7 +8,7 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from project.data.augment import Box, pixel_box
-from project.data.pictures import Picture, to_rgb, turn
+from project.data.pictures import Picture, is_deep, to_rgb, turn
 
 BASELINE_FRAME = 0xC0
 
@@ -25,6 +25,8 @@ def draft(picture: Picture, shrink: float, box: Box = (0, 0, 1, 1)) -> Image.Ima
         scale = (image.decoderconfig or [1])[0]
         image.decoderconfig = (scale, True)  # libjpeg's quicker, slightly coarser arithmetic
     image.load()
+    if is_deep(image):  # the whole picture decides what is white, not the box
+        image = to_rgb(image)
     whole = math.ceil(picture.height / scale), math.ceil(picture.width / scale)
     return to_rgb(turn(image, picture.orientation).crop(pixel_box(box, *whole)))
 

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 from torch.utils.data import default_collate
+from torchvision.transforms.v2.functional import pad
 
 from project.core.errors import UnreadableError, UserError, import_extra
 from project.core.files import open_content
@@ -27,7 +28,7 @@ SUFFIXES = ".jpg .jpeg .jpe .jfif .mpo .png .gif .bmp .tif .tiff .webp .avif .pp
 PICTURES = FileKind("images", frozenset(SUFFIXES.split()) | HEIC_SUFFIXES)
 # Only these are tried: some of Pillow's other readers start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
-ORIENTATION_TAG = 0x0112
+ORIENTATION_TAG, BITS_TAG = 0x0112, 0x0102
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -93,10 +94,23 @@ def open_picture(source: Path | bytes, name: object = None) -> Iterator[Picture]
         raise UnreadableError(f"{name or source} cannot be read: {reason}.") from error
 
 
+def is_deep(image: Image.Image) -> bool:
+    """Whether it has more than eight bits a value."""
+    return image.mode.startswith(("I", "F"))
+
+
+def _white_level(image: Image.Image, brightest: float) -> int:
+    """Sixteen bits are taken to be used in full. No picture fills 32, so there the values must tell."""
+    if image.mode == "F":
+        return 1 if brightest <= 1 else 255
+    has_32_bits = getattr(image, "tag_v2", {}).get(BITS_TAG) == (32,)
+    return 255 if has_32_bits and brightest <= 255 else 65535
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these
+    if is_deep(image):  # Pillow's own conversion would clip these
         values = np.asarray(image, np.float32)
-        white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+        white = _white_level(image, values.max())
         if values.min() < 0 or not values.max() <= white:
             raise ValueError(
                 f"its values run from {values.min():g} to {values.max():g}, not from 0 to {white}"
@@ -128,7 +142,7 @@ def stack_pixels(pictures: list[Tensor]) -> Tensor:
 
 
 def covering_size(height: int, width: int, spec: InputSpec) -> tuple[int, int]:
-    """What a picture is resized to before its centre is cut out. The rounding is timm's."""
+    """The least size, in the picture's proportions, that covers the view. The rounding is timm's."""
     assert spec.size is not None
     if spec.crop is None:
         return spec.size
@@ -138,17 +152,43 @@ def covering_size(height: int, width: int, spec: InputSpec) -> tuple[int, int]:
     return int(goal_width * height / width), goal_width
 
 
+def fitted_size(height: int, width: int, spec: InputSpec) -> tuple[int, int]:
+    """What evaluation resizes a picture to, before `centre` cuts or pads it."""
+    assert spec.size is not None
+    if spec.crop is None or spec.crop_mode == "center":
+        return covering_size(height, width, spec)
+    goal_height, goal_width = (math.floor(side / spec.crop) for side in spec.size)
+    if spec.crop_mode == "squash":
+        return goal_height, goal_width
+    ratio = max(height / goal_height, width / goal_width)
+    return max(round(height / ratio), 1), max(round(width / ratio), 1)
+
+
 def centre_offsets(height: int, width: int, size: tuple[int, int]) -> tuple[int, int]:
     return round((height - size[0]) / 2), round((width - size[1]) / 2)
+
+
+def centre(pixels: Tensor, spec: InputSpec) -> Tensor:
+    """The middle of (C, H, W) pixels, at the spec's size. A side that is too short gets a border."""
+    assert spec.size is not None
+    height, width = spec.size
+    rows, columns = max(height - pixels.shape[1], 0), max(width - pixels.shape[2], 0)
+    if rows or columns:
+        margins = [columns // 2, rows // 2, columns - columns // 2, rows - rows // 2]
+        pixels = pad(pixels, margins, fill=[round(255 * value) for value in spec.mean])
+    top, left = centre_offsets(pixels.shape[1], pixels.shape[2], spec.size)
+    return pixels[:, top : top + height, left : left + width]
 
 
 def evaluation_view(image: Image.Image, spec: InputSpec) -> Tensor:
     """The backbone's own preprocessing, with Pillow's resampling, as its weights were scored."""
     assert spec.size is not None
-    height, width = covering_size(image.height, image.width, spec)
+    height, width = fitted_size(image.height, image.width, spec)
+    method = Image.Resampling[spec.interpolation.upper()]
+    if spec.crop_mode == "border":
+        return centre(to_tensor(image.resize((width, height), method)), spec)
     top, left = centre_offsets(height, width, spec.size)
     box = (left, top, left + spec.size[1], top + spec.size[0])
-    method = Image.Resampling[spec.interpolation.upper()]
     if height * width <= 64 * spec.size[0] * spec.size[1]:
         return to_tensor(image.resize((width, height), method).crop(box))
     # Scaled whole, a thin strip would fill the memory.

@@ -15,8 +15,8 @@ from project.data import video_file
 from project.data.folders import FileKind, entries, suffix_of
 from project.data.pictures import (
     PICTURES,
-    centre_offsets,
-    covering_size,
+    centre,
+    fitted_size,
     open_picture,
     resize,
     stack_pixels,
@@ -116,11 +116,8 @@ class Steps:
 
     def plain_frames(self, times: NDArray[np.float64]) -> Iterator[Tensor]:
         """Frames as evaluation sees them."""
-        assert self.spec.size is not None
-        height, width = self.spec.size
-        for frame in self.frames(times, lambda *shape: covering_size(shape[0], shape[1], self.spec)):
-            top, left = centre_offsets(frame.shape[1], frame.shape[2], (height, width))
-            yield frame[:, top : top + height, left : left + width]
+        for frame in self.frames(times, lambda height, width: fitted_size(height, width, self.spec)):
+            yield centre(frame, self.spec)
 
     def group(self, frames: Tensor) -> Tensor:
         """From (N, C, H, W) frames to steps: themselves, or (T, C, L, H, W) clips."""

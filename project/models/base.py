@@ -167,6 +167,7 @@ class Task(TrainableModule):
         checkpoint["running_metrics"] = ranks.gather({n: self._tally(n).state() for n in ("row", "epoch")})
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         if self.trainer.state.fn == "fit":
             self.latest = dict(checkpoint["metrics"])
             # A slice, so that nothing is lost or doubled when the number of processes has changed.

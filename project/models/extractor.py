@@ -55,7 +55,8 @@ class FeatureClassifier(Task):
 
     def create_backbone(self, data: DataSpec, **options: Any) -> Backbone:
         source, pretrained, _ = self._sources
-        return Backbone.create(source, False if self.weights_follow else pretrained, data, **options)
+        pretrained = False if self.weights_follow else pretrained
+        return Backbone.create(source, pretrained, data, blueprint=self.blueprint, **options)
 
     def on_built(self) -> None:
         weights = resolve_class_weights(self._sources[2], self.data_spec)

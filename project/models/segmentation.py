@@ -82,7 +82,7 @@ class Segmenter(Task):
         require(data.dense and not data.window, "Segmenter needs masks. Use it with SegmentationData.")
         source, pretrained, weights = self._sources
         self.backbone = DenseBackbone(
-            source, not self.weights_follow and pretrained, data, self.output_stride
+            source, not self.weights_follow and pretrained, data, self.output_stride, self.blueprint
         )
         self.decoder, width = self.backbone.create_decoder(self.transposed)
         self.classifier = nn.Conv2d(width, len(data.classes), 1)

@@ -13,7 +13,7 @@ from project.core.checkpoint import FORMAT_VERSION, read_checkpoint
 from project.core.construct import Recorded, construct, describe, is_node
 from project.core.errors import UserError, require, some
 from project.nets.precision import plain_tensors
-from project.spec import DataSpec, InputSpec
+from project.spec import Blueprint, DataSpec, InputSpec
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ class StoredModule(Recorded, pl.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.built = False
+        self.blueprint = Blueprint()
         self.weights_follow = False  # a checkpoint will supply them, so `build` need download none
 
     def build(self, data: DataSpec) -> InputSpec | None:
@@ -75,13 +76,24 @@ class StoredModule(Recorded, pl.LightningModule):
         checkpoint["data"] = describe(self.trainer.datamodule)  # type: ignore[attr-defined]
         checkpoint["data_spec"] = asdict(self.data_spec)
         checkpoint["input_spec"] = asdict(self.input_spec)
+        checkpoint["blueprint"] = asdict(self.blueprint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # A trainer builds the net before it reads `ckpt_path`. If the weights had other preprocessing then,
+        # build it again.
+        stored, spec = _blueprint(checkpoint), checkpoint.get("input_spec")
+        is_older = stored.format_1 and not self.blueprint.format_1
+        if self.built and is_older and spec and InputSpec(**spec) != self.input_spec:
+            self.blueprint, self.built, self.weights_follow = stored, False, True
+            del self.input_spec
+            self.configure_model()
 
     def restore(self, checkpoint: dict[str, Any]) -> Self:
         """Build the net as the checkpoint describes it, with its weights."""
         self.data_spec = DataSpec(**checkpoint["data_spec"])
         if checkpoint["input_spec"] is not None:
             self.input_spec = InputSpec(**checkpoint["input_spec"])
-        self.weights_follow = True
+        self.blueprint, self.weights_follow = _blueprint(checkpoint), True
         self.connect()
         try:
             self.load_state_dict(checkpoint["state_dict"])
@@ -115,7 +127,7 @@ class StoredModule(Recorded, pl.LightningModule):
 
     def start_from(self, checkpoint: dict[str, Any], data: Any) -> None:
         """Take another run's weights. The class layer stays fresh unless the classes are the same."""
-        self.weights_follow = True
+        self.blueprint, self.weights_follow = Blueprint(_blueprint(checkpoint).timm_models), True
         self.connect(data)
         same_classes = checkpoint["data_spec"]["classes"] == self.data_spec.classes
         own, theirs = self.state_dict(), checkpoint["state_dict"]
@@ -135,3 +147,7 @@ class StoredModule(Recorded, pl.LightningModule):
             log.info(
                 f"init_from: {'' if same_classes else 'the classes differ; '}{some(fresh)} start afresh."
             )
+
+
+def _blueprint(checkpoint: dict[str, Any]) -> Blueprint:
+    return Blueprint(**checkpoint.get("blueprint", {"format_1": True}))

@@ -25,7 +25,7 @@ class VideoClassifier(FeatureClassifier):
 
     Args:
         head: A temporal head. It is given the features' width as its first argument.
-        clip_frames: Frames in a step. Unset, it is 1 for an image model and 16 for a 3-D net.
+        clip_frames: Frames in a step. Unset, it is 1 for an image model and a 3-D net's own number.
         reduction: `mean` over the labelled steps, or the `sum` over steps of the batch's mean.
         freeze: `true` freezes the extractor, `false` trains it too; a list freezes the parts of those names.
     """

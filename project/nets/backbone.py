@@ -7,23 +7,27 @@ import torch
 from torch import Tensor, nn
 
 from project.core.construct import source_code
-from project.core.errors import UserError
+from project.core.errors import UserError, require
 from project.nets import pretrained as zoo
+from project.nets.layout import channels_last, feature_axis
 from project.nets.normalize import Normalize
-from project.spec import DataSpec, InputSpec
+from project.spec import Blueprint, DataSpec, InputSpec
 
 
 class Backbone(nn.Module):
     """A network and its preprocessing: from pictures (B, C, H, W) or clips (B, C, L, H, W) to (B, width)."""
 
-    def __init__(self, net: nn.Module, spec: InputSpec) -> None:
+    def __init__(self, net: nn.Module, spec: InputSpec, finds_axis: bool = True) -> None:
         super().__init__()
         self.spec = spec
         self.normalize = Normalize(spec.mean, spec.std)
-        self.net = net if spec.clip_frames > 1 else net.to(memory_format=torch.channels_last)
+        self.net = net if spec.clip_frames > 1 else channels_last(net)
         # In a list, so that it is neither saved nor moved with this module.
         self._fast: list[tuple[nn.Module, torch.device]] = []
-        self.width = self._measure_width()
+        output = self._try_example()
+        if finds_axis and spec.feature_axis is None and feature_axis(net, output) != 1:
+            self.spec = replace(spec, feature_axis=-1)
+        self.width = self._pool(output).shape[1]
 
     @classmethod
     def create(
@@ -33,25 +37,33 @@ class Backbone(nn.Module):
         data: DataSpec,
         keep_head: bool = False,
         clip_frames: int | None = None,
+        blueprint: Blueprint | None = None,
     ) -> "Backbone":
         """From a timm name, the name of a torchvision 3-D net, or a module."""
+        blueprint = blueprint or Blueprint()
         if isinstance(source, nn.Module):
             net, spec = source, getattr(source, "input_spec", InputSpec(size=(224, 224)))
             if isinstance(pretrained, str):
                 zoo.load_weights(net, pretrained)
         elif zoo.is_clip_net(source):
             net, spec = zoo.create_clip_net(source, pretrained)
+            if blueprint.format_1:
+                spec = replace(spec, fps=15.0, clip_frames=16)
         else:
-            net = zoo.create_timm(source, pretrained, data.size, **({} if keep_head else {"num_classes": 0}))
+            options = {} if keep_head else {"num_classes": 0}
+            net = zoo.create_timm(source, pretrained, data.size, blueprint, **options)
             spec = zoo.timm_input_spec(net)
+        if blueprint.format_1:
+            spec = replace(spec, crop_mode="center", feature_axis=None)
         wishes: dict[str, Any] = {"size": data.size, "fps": data.fps, "clip_frames": clip_frames}
         spec = replace(spec, **{name: value for name, value in wishes.items() if value})
-        return cls(net, replace(spec, crop=None) if data.whole_picture else spec)
+        return cls(net, replace(spec, crop=None) if data.whole_picture else spec, not blueprint.format_1)
 
     def example(self, count: int = 2) -> Tensor:
         clip = (self.spec.clip_frames,) if self.spec.clip_frames > 1 else ()
         shape = (count, len(self.spec.mean), *clip, *(self.spec.size or (224, 224)))
-        noise = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+        generator = torch.Generator().manual_seed(0)
+        noise = torch.randint(256, shape, dtype=torch.uint8, generator=generator, device="cpu")
         return noise.to(self.normalize.mean.device)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -61,7 +73,12 @@ class Backbone(nn.Module):
             net, device = self._fast[0]
             with torch.no_grad():
                 features = net(self.normalize(pixels).to(device)).to(pixels.device)
-        return features.flatten(2).mean(2) if features.ndim > 2 else features
+        return self._pool(features)
+
+    def _pool(self, output: Tensor) -> Tensor:
+        if output.ndim == 2:
+            return output
+        return output.movedim(self.spec.feature_axis or 1, 1).flatten(2).mean(2)
 
     def use_fast_copy(self, device: str | torch.device) -> None:
         """While frozen, run a temporary copy on `device`, with BatchNorm folded into its convolutions."""
@@ -74,8 +91,8 @@ class Backbone(nn.Module):
             net = fuse(net, inplace=True)
         except Exception:  # not every network can be traced; those run as they are
             net = copy.deepcopy(self.net).eval().requires_grad_(False)
-        layout = torch.channels_last if self.spec.clip_frames == 1 else torch.preserve_format
-        self._fast = [(net.to(device, memory_format=layout), torch.device(device))]  # type: ignore[call-overload]
+        net = net.to(device)
+        self._fast = [(net if self.spec.clip_frames > 1 else channels_last(net), torch.device(device))]
 
     def drop_fast_copy(self) -> None:
         self._fast = []
@@ -88,12 +105,12 @@ class Backbone(nn.Module):
             digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
-    def _measure_width(self) -> int:
+    def _try_example(self) -> Tensor:
         example = self.example(1)
         self.eval()
         try:
             with torch.no_grad():
-                return self(example).shape[1]
+                output = self.net(self.normalize(example))
         except (RuntimeError, AssertionError, ValueError) as error:
             raise UserError(
                 f"model.backbone cannot take input of shape {tuple(example.shape)}: {error} "
@@ -101,3 +118,8 @@ class Backbone(nn.Module):
             ) from error
         finally:
             self.train()
+        require(
+            isinstance(output, Tensor) and output.ndim > 1,
+            "model.backbone must return one tensor: (B, D) features, (B, N, D) tokens or a (B, D, H, W) map.",
+        )
+        return output

@@ -1,9 +1,27 @@
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from project.core.construct import Recorded
 from project.core.errors import require, require_range
+
+
+class GridMeans(nn.Module):
+    """What `AdaptiveAvgPool2d` computes, but with a gradient that is deterministic on a GPU."""
+
+    def __init__(self, grid: int) -> None:
+        super().__init__()
+        self.grid = grid
+
+    def forward(self, maps: Tensor) -> Tensor:
+        rows = torch.stack([maps[:, :, cell].mean(2) for cell in self._cells(maps.shape[2])], dim=2)
+        return torch.stack([rows[..., cell].mean(3) for cell in self._cells(maps.shape[3])], dim=3)
+
+    def _cells(self, length: int) -> list[slice]:
+        """Rounded outwards, so that neighbours overlap where the grid does not divide the length."""
+        grid = self.grid
+        return [slice(n * length // grid, ((n + 1) * length + grid - 1) // grid) for n in range(grid)]
 
 
 class ConvNet(Recorded, nn.Module):
@@ -27,7 +45,7 @@ class ConvNet(Recorded, nn.Module):
                 layers.append(nn.ReLU(inplace=True))
                 channels = width
             layers.append(nn.MaxPool2d(2, ceil_mode=True))
-        self.layers = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(grid), nn.Flatten())
+        self.layers = nn.Sequential(*layers, GridMeans(grid), nn.Flatten())
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images)

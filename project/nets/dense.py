@@ -7,21 +7,27 @@ from torch import Tensor, nn
 from project.core.errors import UserError, require
 from project.nets import pretrained as zoo
 from project.nets.deeplab import DeepLabDecoder
+from project.nets.layout import channels_last
 from project.nets.normalize import Normalize
-from project.spec import DataSpec, InputSpec
+from project.spec import Blueprint, DataSpec, InputSpec
 
 
 class DenseBackbone(nn.Module):
     """A network and its preprocessing: from (B, C, H, W) pictures to the maps that a decoder takes."""
 
     def __init__(
-        self, source: str | nn.Module, pretrained: bool | str, data: DataSpec, output_stride: int
+        self,
+        source: str | nn.Module,
+        pretrained: bool | str,
+        data: DataSpec,
+        output_stride: int,
+        blueprint: Blueprint | None = None,
     ) -> None:
         super().__init__()
         self.output_stride, self.is_encoder = output_stride, isinstance(source, str)
         if isinstance(source, str):
             options = {"features_only": True, "in_chans": data.channels, "output_stride": output_stride}
-            net: Any = zoo.create_timm(source, pretrained, None, **options)
+            net: Any = zoo.create_timm(source, pretrained, None, blueprint or Blueprint(), **options)
             spec, strides = zoo.timm_input_spec(net), net.feature_info.reduction()
             require(4 in strides, f"model.backbone: {source} has no map at stride 4, which DeepLabv3+ needs.")
             self.detail = strides.index(4)
@@ -36,9 +42,9 @@ class DenseBackbone(nn.Module):
                 mean=tuple(data.mean or [0.0] * data.channels),
                 std=tuple(data.std or [1.0] * data.channels),
             )
-        self.spec = replace(spec, size=data.size, crop=None)
+        self.spec = replace(spec, size=data.size, crop=None, crop_mode="center")
         self.normalize = Normalize(spec.mean, spec.std)
-        self.net = net.to(memory_format=torch.channels_last)
+        self.net = channels_last(net)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         maps = self.net(self.normalize(images))
@@ -66,7 +72,7 @@ class DenseBackbone(nn.Module):
 
     def example(self) -> Tensor:
         shape, generator = (2, len(self.spec.mean), 96, 128), torch.Generator().manual_seed(0)
-        noise = torch.rand(shape, generator=generator).to(self.normalize.mean.device)
+        noise = torch.rand(shape, generator=generator, device="cpu").to(self.normalize.mean.device)
         if self.takes_pixels:
             return (256 * noise).to(torch.uint8)
         return self.normalize.mean.view(-1, 1, 1) + noise * self.normalize.std.view(-1, 1, 1)

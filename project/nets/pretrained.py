@@ -1,33 +1,83 @@
 """Networks by name, with their weights and their own preprocessing."""
 
+import json
 from collections import Counter
 from typing import Any
 
 import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset
+from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
 from torch import nn
 
 from project.core.errors import UserError, require, suggest
 from project.core.files import expand
-from project.spec import InputSpec
+from project.nets.weights import Loaded, require_fit, watch_loading, weights_file
+from project.spec import Blueprint, InputSpec, TimmModel
+
+# Frames a second and frames in a clip with which torchvision scored each family. Its others have 15 and 16.
+CLIPS = {"mvit": (7.5, 16), "swin3d": (15.0, 32), "s3d": (15.0, 128)}
 
 
-def create_timm(name: str, pretrained: bool | str, size: tuple[int, int] | None, **options: Any) -> nn.Module:
-    """A timm model with weights from the hub (`True`), from a file, or none (`False`)."""
-    name = name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
-    config = _timm_config(name)
+def create_timm(
+    given: str, pretrained: bool | str, size: tuple[int, int] | None, blueprint: Blueprint, **options: Any
+) -> nn.Module:
+    """A timm model with its own weights (`True`), with those in a file, or with none (`False`)."""
+    name = architecture = _plain_name(given)
+    if name.startswith(("hf-hub:", "local-dir:")):
+        if given not in blueprint.timm_models:
+            blueprint.timm_models[given] = _read_timm_model(name)
+        model = blueprint.timm_models[given]
+        _timm_config(model["architecture"])  # it may come from a checkpoint, and must name no other source
+        config = timm.models.PretrainedCfg(**model["config"])  # type: ignore[arg-type]
+        if pretrained is not True:  # then the hub or the folder is not needed
+            architecture = model["architecture"]
+            sources = {"pretrained_cfg": model["config"] | {"source": None}, "checkpoint_path": None}
+            options = model["arguments"] | options | sources
+    else:
+        config = _timm_config(name)
     if size and config.fixed_input_size:
         options["img_size"] = size
     if isinstance(pretrained, str):
-        options["pretrained_cfg_overlay"] = {"file": _weights_file(pretrained), "custom_load": False}
+        options["pretrained_cfg_overlay"] = {"file": weights_file(pretrained), "custom_load": False}
     require(
         pretrained is not True or config.has_weights,
         f"{name} has no pretrained weights. Set model.pretrained to false, or to a file.",
     )
+    with watch_loading() as loads:
+        try:
+            return timm.create_model(architecture, pretrained=bool(pretrained), **options)
+        except Exception as error:  # the hub's client and the file readers raise many kinds
+            raise _cannot_create(name, pretrained, error) from error
+        finally:  # also after an error, which says less than the counts do
+            if loads and (isinstance(pretrained, str) or given in blueprint.timm_models):
+                source = pretrained if isinstance(pretrained, str) else "The file of weights"
+                require_fit(loads[-1], source, name, uses_head=not options.get("features_only"))
+
+
+def _plain_name(name: str) -> str:
+    """timm's own models go by their short names, which need no network to be built."""
+    if name.startswith("local-dir:"):
+        return f"local-dir:{expand(name.removeprefix('local-dir:'))}"
+    name = name.replace("hf_hub:", "hf-hub:")
+    short = name.removeprefix("hf-hub:").removeprefix("timm/")
+    is_own = short in timm.list_pretrained() or short in timm.list_models()
+    return short if is_own or not name.startswith("hf-hub:") else name
+
+
+def _read_timm_model(name: str) -> TimmModel:
+    source, _, place = name.partition(":")
     try:
-        return timm.create_model(name, pretrained=bool(pretrained), **options)
-    except Exception as error:  # the hub's client and the file readers raise many kinds
-        raise _cannot_create(name, pretrained, error) from error
+        if source == "hf-hub":
+            config, architecture, arguments = load_model_config_from_hf(place)
+        else:
+            config, architecture, arguments = load_model_config_from_path(place)
+        timm.models.PretrainedCfg(**config)
+    except Exception as error:  # the hub's client raises many kinds
+        raise UserError(
+            f"model.backbone: cannot read a timm model's config.json from {name} ({_reason(error)}). "
+            "Check the name. Without a network, copy the model's files here and name local-dir:FOLDER."
+        ) from error
+    return json.loads(json.dumps({"architecture": architecture, "config": config, "arguments": arguments}))
 
 
 def _timm_config(name: str) -> Any:
@@ -37,18 +87,21 @@ def _timm_config(name: str) -> Any:
     except RuntimeError:  # an unknown tag after the dot
         pass
     known = [*timm.list_models(), *timm.list_pretrained()]
-    raise UserError(f"model.backbone: there is no model named {name}.{suggest(name, known, 3)}")
+    hint = " Write hf-hub:OWNER/NAME or local-dir:FOLDER." if "/" in name else suggest(name, known, 3)
+    raise UserError(f"model.backbone: there is no model named {name}.{hint}")
 
 
-def _weights_file(path: str) -> str:
-    require(expand(path).is_file(), f"model.pretrained must be true, false or a file; {path} does not exist.")
-    return str(expand(path))
+def _reason(error: Exception) -> str:
+    first, *details = (str(error).strip() or type(error).__name__).splitlines()
+    return (details[0].strip() if details and first.endswith(":") else first)[:200]
 
 
 def _cannot_create(name: str, pretrained: bool | str, error: Exception) -> UserError:
-    reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    reason = _reason(error)
     if isinstance(pretrained, str):
         return UserError(f"The weights in {pretrained} cannot be loaded into {name}: {reason}")
+    if pretrained and name.startswith("local-dir:"):
+        return UserError(f"The weights in {name} cannot be loaded: {reason}")
     if pretrained and not isinstance(error, TypeError | AssertionError):
         return UserError(
             f"Cannot download the weights of {name} ({reason}). Without a network, fetch the file elsewhere "
@@ -58,11 +111,12 @@ def _cannot_create(name: str, pretrained: bool | str, error: Exception) -> UserE
 
 
 def load_weights(net: nn.Module, path: str) -> None:
-    file = _weights_file(path)
+    file, name = weights_file(path), type(net).__name__
     try:
-        net.load_state_dict(timm.models.load_state_dict(file, weights_only=True))
+        keys = net.load_state_dict(timm.models.load_state_dict(file, weights_only=True), strict=False)
     except Exception as error:
-        raise _cannot_create(type(net).__name__, path, error) from error
+        raise _cannot_create(name, path, error) from error
+    require_fit(Loaded(net, keys), path, name)
 
 
 def timm_input_spec(net: nn.Module) -> InputSpec:
@@ -73,6 +127,7 @@ def timm_input_spec(net: nn.Module) -> InputSpec:
         interpolation=config["interpolation"],
         mean=tuple(config["mean"]),
         std=tuple(config["std"]),
+        crop_mode=config["crop_mode"],
     )
 
 
@@ -81,7 +136,7 @@ def timm_classes(net: Any) -> tuple[list[str], dict[str, int]]:
     numbers = [str(index) for index in range(net.num_classes)]
     names, aliases = numbers, {number: int(number) for number in numbers}
     if own_names := net.pretrained_cfg.get("label_names"):
-        names = list(own_names)
+        names = [own_names.get(n, n) for n in numbers] if isinstance(own_names, dict) else list(own_names)
     elif subset := infer_imagenet_subset(net):
         info = ImageNetInfo(subset)
         ids = info.label_names()
@@ -112,5 +167,7 @@ def create_clip_net(name: str, pretrained: bool | str) -> tuple[nn.Module, Input
     setattr(net, next(part for part in ("fc", "head", "classifier") if hasattr(net, part)), nn.Identity())
     own = weights.transforms()
     crop = own.crop_size[0] / min(own.resize_size)
-    # Their Kinetics weights were scored on clips of 16 frames or more, at about 15 frames a second.
-    return net, InputSpec(tuple(own.crop_size), crop, "bilinear", tuple(own.mean), tuple(own.std), 15.0, 16)
+    fps, frames = CLIPS.get(name.partition("_")[0], (15.0, 16))
+    squashes = len(own.resize_size) == 2 and own.resize_size[0] == own.resize_size[1]
+    mean, std, crop_mode = tuple(own.mean), tuple(own.std), "squash" if squashes else "center"
+    return net, InputSpec(tuple(own.crop_size), crop, "bilinear", mean, std, fps, frames, crop_mode)

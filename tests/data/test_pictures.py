@@ -14,6 +14,7 @@ from project import UserError
 from project.core.seeds import reseed
 from project.data import Augment, ImageData, pictures
 from project.data.drafts import draft
+from project.data.video_steps import Steps
 from project.spec import InputSpec
 from tests import make
 
@@ -181,3 +182,45 @@ def test_public_files_decode_to_the_right_picture(real_data):
     )
     for name in ("pngsuite/basn0g16.png", "torchcodec/grayscale_16bit.png", "pillow/16bit.cropped.tif"):
         assert_alike(decoded(formats / name)[..., 0], np.array(Image.open(formats / name)) / 257, 0.5)
+
+
+@pytest.mark.parametrize("size", [(333, 250), (97, 400), (70, 64)])
+@pytest.mark.parametrize("crop", [0.9, 1.0])
+@pytest.mark.parametrize("mode", ["squash", "border"])
+def test_other_crop_modes_are_timms_too(size, crop, mode):
+    image = Image.open(make.picture("a.png", size=size))
+    expected = create_transform(64, crop_pct=crop, crop_mode=mode, interpolation="bicubic", normalize=False)
+    spec = InputSpec((64, 64), crop, "bicubic", crop_mode=mode)
+    assert pictures.evaluation_view(image, spec).equal(expected(image))
+
+
+@pytest.mark.parametrize("mode", ["squash", "border"])
+def test_frames_are_fitted_as_pictures_are(mode):
+    Path("frames").mkdir()
+    Image.fromarray(UPRIGHT).save("frames/0.png")
+    steps = Steps(Path("frames"), np.array([[0.0], [1.0]]), InputSpec((20, 20), 0.9, fps=1, crop_mode=mode))
+    expected = create_transform(20, crop_pct=0.9, crop_mode=mode, interpolation="bilinear", normalize=False)
+    assert_alike(next(iter(steps))[0].int().numpy(), expected(Image.fromarray(UPRIGHT)).int().numpy(), 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("a.tif", np.int32([0, 100, 255]), [0, 100, 255]),
+        ("a.tif", np.int32([0, 25700, 65535]), [0, 100, 255]),
+        ("a.tif", np.uint16([0, 100, 255]), [0, 0, 1]),
+        ("a.pgm", np.uint16([0, 100, 255]), [0, 0, 1]),
+    ],
+)
+def test_only_32_bits_are_scaled_by_their_values(name, values, expected):
+    Image.fromarray(values[None]).save(name)
+    assert decoded(name)[0, :, 0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "grey"), [(np.int32([100, 255]), 100), (np.int32([255, 65535]), 1), (np.float32([1, 255]), 1)]
+)
+def test_a_training_crop_is_as_bright_as_in_the_whole_picture(values, grey):
+    Image.fromarray(values[None]).save("a.tif")
+    with pictures.open_picture(Path("a.tif")) as picture:
+        assert np.array(draft(picture, 1, (0, 0, 0.5, 1))).tolist() == [[[grey] * 3]]
