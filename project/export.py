@@ -3,34 +3,58 @@
 import io
 import json
 import logging
+import shutil
 import warnings
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from project.core.errors import UserError, import_extra, require
-from project.core.files import write_atomically
+from project.core.files import atomic, writing
 from project.models.base import Task
 
+log = logging.getLogger(__name__)
+MAX_INLINE_BYTES = 2_000_000_000  # of weights; a protobuf file ends at 2 GiB, and the graph needs some room
 TOLERANCE = 1e-3  # as a share of the largest logit
 OPSET = 18
 
 
 def export_onnx(model: Task, path: Path) -> float:
     """Write the model's `forward`, and return its largest difference from torch on inputs of other shapes."""
-    _, runtime, _ = (import_extra(name, "export", "Export") for name in ("onnx", "onnxruntime", "onnxscript"))
+    _, _, onnxscript = (
+        import_extra(name, "export", "Export") for name in ("onnx", "onnxruntime", "onnxscript")
+    )
     example = model.cpu().eval().example_input()
     if example is None:
         raise UserError(f"{type(model).__name__} cannot be exported, because it defines no example_input.")
     graph = _convert(model, example)
-    for key, value in _metadata(model).items():
-        graph.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
-    content = graph.SerializeToString()
-    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    graph.metadata_props.update({key: json.dumps(value) for key, value in _metadata(model).items()})
+    size = sum(weight.const_value.nbytes for weight in graph.graph.initializers.values())
+    weights = f"{path.name}.data" if size > MAX_INLINE_BYTES else None
+    with TemporaryDirectory() as folder, ExitStack() as outputs:
+        draft = Path(folder, "draft")
+        with writing(draft.parent):
+            onnxscript.ir.save(graph, draft, format="protobuf", external_data=weights)
+        worst = _compare(model, example, draft)
+        # Neither file replaces an older one until both are whole.
+        for written in draft.parent.iterdir():
+            target = path if written == draft else path.with_name(written.name)
+            with written.open("rb") as content:
+                shutil.copyfileobj(content, outputs.enter_context(atomic(target)))
+    if weights:
+        log.info(f"The weights are too large for one ONNX file. Keep {weights} beside {path.name}.")
+    return worst
+
+
+def _compare(model: Task, example: Tensor, file: Path) -> float:
+    from onnxruntime import InferenceSession
+
+    session = InferenceSession(file, providers=["CPUExecutionProvider"])
     worst = 0.0
     for trial in _other_shapes(example, list(model.free_axes)):
         with torch.no_grad():
@@ -43,7 +67,6 @@ def export_onnx(model: Task, path: Path) -> float:
             "It was not written.",
         )
         worst = max(worst, difference)
-    write_atomically(path, content)
     return worst
 
 
@@ -57,7 +80,7 @@ def _convert(model: Task, example: Tensor) -> Any:
             redirect_stderr(io.StringIO()),
         ):
             program = torch.onnx.export(model, (example,), dynamic_shapes=(model.free_axes,), **names)
-            return program.model_proto  # type: ignore[union-attr]
+            return program.model  # type: ignore[union-attr]
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().splitlines()[0][:300]
         raise UserError(f"This model cannot be written as ONNX: {reason}") from error
@@ -68,7 +91,7 @@ def _convert(model: Task, example: Tensor) -> Any:
 def _metadata(model: Task) -> dict[str, Any]:
     data, inputs = model.data_spec, asdict(model.input_spec)
     values = {"classes": data.classes, "input_size": inputs["size"], "mask_values": data.mask_values}
-    wanted = ("crop", "interpolation", *(("fps", "clip_frames") if data.window else ()))
+    wanted = ("crop", "crop_mode", "mean", "interpolation", *(("fps", "clip_frames") if data.window else ()))
     return values | {name: inputs[name] for name in wanted} | ({"window": data.window} if data.window else {})
 
 

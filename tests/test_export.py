@@ -3,6 +3,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
 from project import Predictor
@@ -47,10 +48,27 @@ def test_an_export_that_differs_is_not_written(trained, monkeypatch, tmp_path):
 
     def convert_then_change(model, example):
         graph = convert(model, example)
-        model.classifier.bias.data += 1
+        model.classifier.bias = torch.nn.Parameter(model.classifier.bias + 1)
         return graph
 
     monkeypatch.setattr(export, "_convert", convert_then_change)
     with pytest.raises(Exception, match="differs from torch"):
         export.export_onnx(Task.load_from_checkpoint(trained("image")), tmp_path / "model.onnx")
     assert not (tmp_path / "model.onnx").exists()
+
+
+def test_weights_too_large_for_one_file_lie_beside_it(trained, monkeypatch, tmp_path):
+    from project import export
+
+    monkeypatch.setattr(export, "MAX_INLINE_BYTES", 0)
+    model = Task.load_from_checkpoint(trained("image"))
+    export.export_onnx(model, tmp_path / "out/large.onnx")
+    folder = (tmp_path / "out").rename(tmp_path / "moved")
+    assert {file.name for file in folder.iterdir() if file.stat().st_size} == {
+        "large.onnx",
+        "large.onnx.data",
+    }
+    session, example = onnxruntime.InferenceSession(folder / "large.onnx"), model.example_input()
+    np.testing.assert_allclose(
+        session.run(None, {"input": example.numpy()})[0], model(example).detach(), atol=1e-4
+    )
