@@ -61,7 +61,7 @@ class CachedVideos:
         store = Store(
             data.cache_dir / "features", np.float32, "video", encoder.fingerprint(), data.input_spec
         )
-        sizes = np.array([len(data.steps(row)) for row in self.rows]) * encoder.width * 4
+        sizes = np.array([len(data.steps(row)) for row in self.rows.tolist()]) * encoder.width * 4
         keys = _keys(data.index, self.rows, data.frame_rate)
         return CacheJob(
             "features", store, keys, sizes, lambda places: self._produce(places, encoder), self._use
