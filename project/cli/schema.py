@@ -89,7 +89,7 @@ def with_floats(value: Any, annotation: Any) -> Any:
     if type(value) is int and float in kinds and int not in kinds:
         return float(value)
     inner = [item for kind in kinds if get_origin(kind) in CONTAINERS for item in get_args(kind)]
-    held = typing.Union[(None, *(item for item in inner if item is not ...))]
+    held: Any = typing.Union[(None, *(item for item in inner if item is not ...))]
     if isinstance(value, list):
         return [with_floats(item, held) for item in value]
     if isinstance(value, dict):

@@ -121,7 +121,8 @@ class CachedPixels(ImageCache):
 
     def job(self) -> CacheJob:
         spec = self.data.input_spec
-        store = Store(self.data.cache_dir / "pixels", np.uint8, spec.size, spec.crop, spec.interpolation)
+        recipe = (spec.size, spec.crop, spec.crop_mode, spec.interpolation, spec.mean)
+        store = Store(self.data.cache_dir / "pixels", np.uint8, *recipe)
         room = np.where(self.trains[self.rows] & self.whole, 4 / 3 / SPARE**2, 1)
         return CacheJob(
             "pixels", store, self.keys, 3 * math.prod(spec.size or ()) * room, self._produce, self._use

@@ -22,6 +22,7 @@ from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.manifest import read_classes, read_inputs
 from project.data.pictures import covering_size, stack_pixels
+from project.data.record import hashes
 from project.data.store import CacheJob, Encoder, Entries
 from project.data.table import TABLE_SUFFIXES, has_times
 from project.data.video_cache import CachedVideos, cached_strip, cached_timings
@@ -115,6 +116,11 @@ class VideoData(DataModule):
             if self.background and self.timings and (timing := self.timings.get(row)) is not None:
                 seconds[self.background] += max(timing[-1, 0] - own.total(), 0)
         return np.array([math.ceil(10 * seconds[name]) for name in self.index.classes])
+
+    def label_hashes(self) -> Rows:
+        if not self.has_segments:
+            return super().label_hashes()
+        return hashes([repr(spans).encode() for spans in self.index.columns["spans"]])
 
     def write_demo(self, folder: Path) -> None:
         from project.data.video_demo import write_discs

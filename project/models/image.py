@@ -29,7 +29,7 @@ class ImageClassifier(FeatureClassifier):
         require_range("model.mixup", mixup, 0)
         require_range("model.cutmix", cutmix, 0)
         self.keep_head = keep_head
-        self.mix_alphas = {v2.MixUp: mixup, v2.CutMix: cutmix}
+        self.mix_alphas = {v2.MixUp: float(mixup), v2.CutMix: float(cutmix)}
 
     def build(self, data: DataSpec) -> InputSpec:
         require(not (data.dense or data.window), "ImageClassifier needs pictures with one label each.")

@@ -12,6 +12,7 @@ import torch
 from project.core.checkpoint import FORMAT_VERSION, read_checkpoint
 from project.core.construct import Recorded, construct, describe, is_node
 from project.core.errors import UserError, require, some
+from project.core.sync_batchnorm import keep_activations_in_sync
 from project.nets.precision import plain_tensors
 from project.spec import Blueprint, DataSpec, InputSpec
 
@@ -36,6 +37,8 @@ class StoredModule(Recorded, pl.LightningModule):
         raise NotImplementedError
 
     def configure_model(self) -> None:
+        if self._trainer:
+            keep_activations_in_sync(self.trainer)
         self.connect(self.trainer.datamodule if self._trainer else None)  # type: ignore[attr-defined]
 
     @plain_tensors()

@@ -63,6 +63,7 @@ class Tally(Uncast):
         self.reset()
         return results
 
+    @torch.inference_mode(False)  # or, after `validate`, a `fit` could not add to the new sums
     def reset(self) -> None:
         for _, metric in self.named_metrics():
             metric.reset()
