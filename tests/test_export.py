@@ -31,6 +31,8 @@ def test_onnx_runtime_alone_gives_the_predictors_answer(trained, photos):
 
 @pytest.mark.parametrize("head", ["DilatedConvolutions", "Recurrent", "Pooling"])
 def test_a_video_model_takes_any_number_of_frames(timelines, head):
+    if head == "Recurrent" and torch.__version__ < "2.14":
+        pytest.skip("older exporters fix a recurrent layer's number of steps")
     session, about = exported(fit("video", timelines, f"--model.head {head} --trainer.max_epochs 1").folder)
     assert session.run(None, {"input": np.zeros((5, 37, 3, 8, 8), np.uint8)})[0].shape == (5, 3, 37)
     assert about["fps"] == 5

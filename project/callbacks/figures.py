@@ -35,7 +35,7 @@ def _glyphs() -> set[int]:
 def new_figure(width: float, height: float, layout: Any = "constrained") -> Iterator[Figure]:
     """Draw the figure, and turn it into a picture, within this block."""
     style: Any = {"text.parse_math": False, "font.size": 9, "font.family": _fonts()}
-    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):
+    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore", category=UserWarning):
         yield Figure((width, height), dpi=100, layout=layout)
 
 

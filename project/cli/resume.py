@@ -22,6 +22,7 @@ from project.core.checkpoint import (
 from project.core.construct import is_node
 from project.core.errors import UserError, require, some
 from project.core.files import expand, writing
+from project.core.text import plain_label
 from project.core.trainer import Position, saved_position
 
 log = logging.getLogger(__name__)
@@ -169,7 +170,7 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: Any, data: Any) -
 
 def require_same_classes(resume: Resume, classes: list[str]) -> None:
     spec = resume.checkpoint["data_spec"]
-    differing = sorted(set(classes) ^ set(spec["classes"]))
+    differing = sorted(set(map(plain_label, classes)) ^ set(map(plain_label, spec["classes"])))
     require(
         spec["aliases"] or not differing,  # a pretrained head knows more classes than the data has
         f"The run cannot be continued with other classes: they differ in {some(differing)}. "

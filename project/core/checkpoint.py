@@ -78,8 +78,9 @@ def write_checkpoint(checkpoint: dict[str, Any], *paths: Path) -> None:
     """Write full copies, not links, so that damage to one file leaves the others whole."""
     buffer = io.BytesIO()  # torch reports a full disk obscurely, so it never sees the file
     torch.save(checkpoint, buffer)
-    for path in paths:
-        write_atomically(path, buffer.getbuffer())
+    with buffer.getbuffer() as content:
+        for path in paths:
+            write_atomically(path, content)
 
 
 class AtomicCheckpointIO(CheckpointIO):

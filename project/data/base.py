@@ -14,6 +14,7 @@ import torch
 from project.core import ranks
 from project.core.errors import SharedError, UserError, complain, require, require_range, some
 from project.core.files import atomic_folder, default_cache_dir, expand, reading
+from project.core.text import plain_label
 from project.data import splits
 from project.data.folders import entries
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
@@ -167,7 +168,9 @@ class DataModule(ServingModule):
         """Learn what the model needs, and match our classes to its own by name."""
         self.model_spec, self.input_spec = model_spec, input_spec
         ours = self.index.classes
-        known = model_spec.aliases | {name: number for number, name in enumerate(model_spec.classes)}
+        exact = {name: number for number, name in enumerate(model_spec.classes)}
+        # A checkpoint may spell a class with a no-break space, which the readers make an ordinary one.
+        known = model_spec.aliases | {plain_label(name): number for name, number in exact.items()} | exact
         numbers = [known.get(name, BLANK) for name in ours]
         self.class_ids = np.array([*numbers, BLANK])  # so that BLANK maps to itself
         if BLANK in numbers:

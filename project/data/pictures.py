@@ -74,10 +74,11 @@ def open_picture(source: Path | bytes, name: object = None) -> Iterator[Picture]
     try:
         with (
             open_content(source) if isinstance(source, Path) else io.BytesIO(source) as file,
-            warnings.catch_warnings(action="ignore"),  # about odd notes in files that decode well
+            warnings.catch_warnings(action="ignore", category=UserWarning),  # odd notes in sound files
         ):
             if file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc"):
                 enable_heic()
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # refused below
             Image.init()
             image = Image.open(file, formats=[kind for kind in FORMATS if kind in Image.OPEN])
             if image.width * image.height > MAX_PIXELS:
@@ -110,7 +111,7 @@ def _white_level(image: Image.Image, brightest: float) -> int:
 def to_rgb(image: Image.Image) -> Image.Image:
     if is_deep(image):  # Pillow's own conversion would clip these
         values = np.asarray(image, np.float32)
-        white = _white_level(image, values.max())
+        white = _white_level(image, float(values.max()))
         if values.min() < 0 or not values.max() <= white:
             raise ValueError(
                 f"its values run from {values.min():g} to {values.max():g}, not from 0 to {white}"

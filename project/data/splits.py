@@ -62,7 +62,7 @@ def _fold(labels: Rows, groups: Rows, fold: int, num_folds: int, seed: int) -> R
     stratified = [StratifiedKFold if ungrouped else StratifiedGroupKFold]
     possible = np.unique(labels, return_counts=True)[1].max() >= num_folds
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about small classes, which we report ourselves
+        warnings.simplefilter("ignore", UserWarning)  # about small classes, which we report ourselves
         for kind in [*(stratified if possible else []), GroupKFold]:
             splitter = kind(num_folds, shuffle=True, random_state=seed)
             folds = [held_out for _, held_out in splitter.split(labels, labels, groups)]

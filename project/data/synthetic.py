@@ -79,7 +79,7 @@ class SyntheticData(DataModule):
         if self._labels is not None:
             shape = self.shape[:1] if self.is_video else self.shape[1:]
             sample["target"] = self._labels[row : row + math.prod(shape)].view(shape)
-        return sample | ({"length": self.shape[0], "duration": float(self.shape[0])} if self.is_video else {})
+        return sample | ({"length": self.shape[0], "duration": self.shape[0]} if self.is_video else {})
 
     def collate(self, samples: list[Sample]) -> Batch:
         return stack(samples) | {"size": self.shape[-2:]}

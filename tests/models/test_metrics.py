@@ -102,11 +102,12 @@ def test_scores_are_scikit_learns(classes):
     metric = Confusion(classes, iou=True)
     for part in zip(logits.split(64), target.split(64), strict=True):
         metric.update(*part)
-    found, true, said = metric.compute(), target[target != BLANK], logits.argmax(1)[target != BLANK]
+    found = metric.compute()
+    true, said = (labels[target != BLANK].numpy() for labels in (target, logits.argmax(1)))
     assert found["acc"] == pytest.approx(sk.accuracy_score(true, said))
     assert found["f1"] == pytest.approx(sk.f1_score(true, said, average="macro"))
     assert found["miou"] == pytest.approx(sk.jaccard_score(true, said, average="macro"))
-    expected = sk.precision_recall_fscore_support(true, said, labels=range(6))
+    expected = sk.precision_recall_fscore_support(true, said, labels=range(6), average=None)
     for name, values in zip(("precision", "recall", "f1", "count"), expected, strict=True):
         np.testing.assert_allclose(found["class_scores"][name][:6], values)
     if classes == 7:
