@@ -8,7 +8,7 @@ import cv2
 import decord
 
 from benchmarks.measure import Row, listing, medians, real_data, timed
-from project.data.video_file import read_frames, read_timing
+from project.tasks.video.decoding import read_frames, read_timing
 
 STRIDE, SIZE = 8, (224, 224)
 

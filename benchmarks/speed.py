@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import HEADER
-from project.cli.benchmark import hardware
+from project.engine.benchmark import hardware
 
 QUICK = ["loaders", "features", "decoding", "training"]
 SLOW = ["cold_cache", "fashion"]  # their peers take half an hour on two cores

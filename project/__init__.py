@@ -1,7 +1,12 @@
-"""A PyTorch Lightning template for image, video and segmentation models."""
+"""A PyTorch Lightning template: it runs any LightningModule, and ships tasks to start from."""
 
-from project.core.lazy import export_lazily
+from typing import TYPE_CHECKING
 
-__getattr__, __dir__ = export_lazily(
-    __name__, {"predict": ["Predictor"], "core.trainer": ["Trainer"], "core.errors": ["UserError"]}
-)
+from project.core.exports import export_lazily
+
+if TYPE_CHECKING:
+    from project.core.errors import UserError as UserError
+    from project.engine.trainer import Trainer as Trainer
+    from project.tools.predictor import Predictor as Predictor
+else:
+    __getattr__, __dir__ = export_lazily(__name__)

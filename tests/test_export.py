@@ -44,7 +44,7 @@ def test_a_segmenter_takes_any_size(trained):
 
 
 def test_an_export_that_differs_is_not_written(trained, monkeypatch, tmp_path):
-    from project import export
+    from project.tools import export
 
     convert = export._convert
 
@@ -60,7 +60,7 @@ def test_an_export_that_differs_is_not_written(trained, monkeypatch, tmp_path):
 
 
 def test_weights_too_large_for_one_file_lie_beside_it(trained, monkeypatch, tmp_path):
-    from project import export
+    from project.tools import export
 
     monkeypatch.setattr(export, "MAX_INLINE_BYTES", 0)
     model = Task.load_from_checkpoint(trained("image"))

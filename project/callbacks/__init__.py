@@ -1,19 +1,25 @@
-"""Schedules, checkpoints, guards, logging, throughput and the writing of predictions."""
+"""Schedules, checkpoints, guards and logs, for any LightningModule."""
 
-from project.core.lazy import export_lazily
+from typing import TYPE_CHECKING
 
-__getattr__, __dir__ = export_lazily(
-    __name__,
-    {
-        "caches": ["FillCaches"],
-        "checkpoints": ["Checkpoints"],
-        "guards": ["FiniteLoss", "ReplicaCheck"],
-        "image_pictures": ["ImagePictures"],
-        "mask_pictures": ["MaskPictures"],
-        "pictures": ["Pictures"],
-        "profile": ["Profile"],
-        "schedule": ["Progress", "Schedule"],
-        "schedules": ["Cosine", "Plateau", "Polynomial", "Regimes", "StepDecay"],
-        "timeline_pictures": ["TimelinePictures"],
-    },
-)
+from project.core.exports import export_lazily
+
+if TYPE_CHECKING:
+    from project.callbacks.checkpoints import Checkpoints as Checkpoints
+    from project.callbacks.guards import FiniteLoss as FiniteLoss
+    from project.callbacks.guards import ReplicaCheck as ReplicaCheck
+    from project.callbacks.profile import Profile as Profile
+    from project.callbacks.schedule import Schedule as Schedule
+    from project.callbacks.schedules import Cosine as Cosine
+    from project.callbacks.schedules import Plateau as Plateau
+    from project.callbacks.schedules import Polynomial as Polynomial
+    from project.callbacks.schedules import Regimes as Regimes
+    from project.callbacks.schedules import StepDecay as StepDecay
+    from project.core.progress import Progress as Progress
+    from project.data.fill import FillCaches as FillCaches
+    from project.models.plots import Pictures as Pictures
+    from project.tasks.image.plots import ImagePictures as ImagePictures
+    from project.tasks.segmentation.plots import MaskPictures as MaskPictures
+    from project.tasks.video.plots import TimelinePictures as TimelinePictures
+else:
+    __getattr__, __dir__ = export_lazily(__name__)

@@ -9,7 +9,7 @@ from project.callbacks.monitor import Mode, direction, metric_value, validated_i
 from project.core import ranks, signals
 from project.core.checkpoint import periodic_checkpoints, periodic_name, write_checkpoint
 from project.core.errors import SharedError, require, require_range
-from project.core.trainer import Trainer
+from project.engine.trainer import Trainer
 
 
 class Checkpoints(Checkpoint):

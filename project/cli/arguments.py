@@ -40,15 +40,17 @@ class Command:
 
 
 COMMANDS = {
-    "fit": Command("fit", "train, or continue a run", "print_config ckpt_path trust"),
+    "fit": Command("engine.fit", "train, or continue a run", "print_config ckpt_path trust"),
     "validate": Command(
         "evaluate", "score a checkpoint on the val split", "ckpt_path output predictions trust"
     ),
-    "test": Command("evaluate", "score a checkpoint on the test split", "ckpt_path output predictions trust"),
-    "predict": Command("predict", "label new files", "ckpt_path input output top_k trust"),
-    "export": Command("export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
-    "check": Command("check", "read all of the data, and report its problems", "output"),
-    "benchmark": Command("benchmark", "time training or inference", "mode steps warmup output"),
+    "test": Command(
+        "cli.evaluate", "score a checkpoint on the test split", "ckpt_path output predictions trust"
+    ),
+    "predict": Command("cli.predict", "label new files", "ckpt_path input output top_k trust"),
+    "export": Command("cli.export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
+    "check": Command("tools.check", "read all of the data, and report its problems", "output"),
+    "benchmark": Command("engine.benchmark", "time training or inference", "mode steps warmup output"),
 }
 OVERVIEW = f"""usage: {PROGRAM} COMMAND [--config FILE ...] [--KEY VALUE ...]
 

@@ -5,14 +5,14 @@ import math
 from typing import Any
 
 from project.callbacks.bars import BatchBar
-from project.callbacks.predictions import PredictionWriter
 from project.cli.arguments import Request
-from project.cli.assemble import make_trainer
-from project.cli.load import load
-from project.cli.run_folder import write_json
 from project.core.errors import require
 from project.core.files import expand
 from project.core.text import format_table, printable
+from project.engine.assemble import make_trainer
+from project.engine.load import load
+from project.engine.run_folder import write_json
+from project.tools.predictions import PredictionWriter
 
 log = logging.getLogger(__name__)
 MAX_LISTED_CLASSES = 200

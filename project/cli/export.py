@@ -3,9 +3,9 @@
 import logging
 
 from project.cli.arguments import Request
-from project.cli.load import load
 from project.core.files import expand
-from project.export import export_onnx
+from project.engine.load import load
+from project.tools.export import export_onnx
 
 log = logging.getLogger(__name__)
 

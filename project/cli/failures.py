@@ -10,9 +10,9 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from project.cli.launch import is_first_process, started_by_lightning
-from project.cli.output import discard, log_to_file
 from project.core.errors import SharedError, Stopped, UserError
+from project.core.launch import is_first_process, started_by_lightning
+from project.core.output import discard, log_to_file
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import Any
 from docstring_parser import DocstringStyle, parse
 
 from project.cli.arguments import Request, option_parser
-from project.cli.config import SECTIONS, Keys, read_config
 from project.core import PACKAGE
 from project.core.construct import is_node
 from project.core.trust import import_class
+from project.engine.config import SECTIONS, Keys, read_config
 
 INDENT = " " * 6
 

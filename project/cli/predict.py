@@ -3,13 +3,13 @@
 import logging
 
 from project.callbacks.bars import BatchBar
-from project.callbacks.predictions import PredictionWriter
 from project.cli.arguments import Request
-from project.cli.assemble import make_trainer
-from project.cli.load import load
 from project.core.errors import SharedError, require, require_range
 from project.core.files import expand
 from project.data.sampler import Sharding
+from project.engine.assemble import make_trainer
+from project.engine.load import load
+from project.tools.predictions import PredictionWriter
 
 log = logging.getLogger(__name__)
 

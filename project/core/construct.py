@@ -3,7 +3,6 @@
 A checkpoint may be a stranger's, so a string is never taken for code.
 """
 
-import importlib
 import inspect
 import os
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 from project.core.errors import UserError, require
+from project.core.exports import public_path
 from project.core.trust import import_class, require_trust
 
 
@@ -50,14 +50,7 @@ def describe(value: Any) -> Any:
 
 
 def _node(cls: type, arguments: dict[str, Any]) -> dict[str, Any]:
-    # The shortest path is the exported one, which stays valid when files move.
-    module = cls.__module__
-    parts = module.split(".")
-    for length in range(1, len(parts)):
-        if getattr(importlib.import_module(".".join(parts[:length])), cls.__name__, None) is cls:
-            module = ".".join(parts[:length])
-            break
-    return {"class_path": f"{module}.{cls.__name__}", "init_args": dict(arguments)}
+    return {"class_path": public_path(cls), "init_args": dict(arguments)}
 
 
 def is_node(value: Any) -> bool:

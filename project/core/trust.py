@@ -4,7 +4,9 @@ import importlib
 import inspect
 from collections.abc import Iterable, Sequence
 
+import pytorch_lightning as pl
 import torch
+from pytorch_lightning.loggers import Logger
 
 from project.core import PACKAGE
 from project.core.errors import UserError, require, suggest
@@ -55,7 +57,8 @@ SAFE_CLASSES = {
     for path in (f"{module.__name__}.{name}", f"{getattr(module, name).__module__}.{name}")
 }
 # These have no business in a model or a data module, and some write files.
-UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "core", "callbacks", "predict", "export")]
+UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "tools", "engine", "callbacks", "core")]
+UNSAFE_BASES = (pl.Callback, pl.Trainer, Logger)
 
 
 def _within(path: str, modules: Iterable[str]) -> bool:
@@ -92,7 +95,9 @@ def import_class(path: str, trust: Sequence[str]) -> type:
         # One of our modules also offers every name that it has imported.
         home = cls.__module__
         require(
-            _within(home, [PACKAGE]) and not _within(home, UNSAFE_PARTS),
+            _within(home, [PACKAGE])
+            and not _within(home, UNSAFE_PARTS)
+            and not issubclass(cls, UNSAFE_BASES),
             f"{path} is a class of {home}. If you trust that code, add --trust {module}.",
         )
     return cls

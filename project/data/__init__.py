@@ -1,22 +1,23 @@
-"""LightningDataModules, one for each task, and below them sources, decoding, sampling and caches."""
+"""`DataModule` and its parts. It also exports the tasks' data modules."""
 
-from project.core.lazy import export_lazily
+from typing import TYPE_CHECKING
 
-__getattr__, __dir__ = export_lazily(
-    __name__,
-    {
-        "augment": ["Augment"],
-        "base": ["DataModule"],
-        "dali": ["DaliImageData"],
-        "dense_source": ["DenseSource"],
-        "hdf5": ["HDF5Fields"],
-        "image": ["ImageData"],
-        "index": ["Index"],
-        "masks": ["MaskFolders"],
-        "node_local": ["NodeLocal"],
-        "segmentation": ["SegmentationData"],
-        "synthetic": ["SyntheticData"],
-        "table": ["parse_number", "read_rows"],
-        "video": ["VideoData"],
-    },
-)
+from project.core.exports import export_lazily
+
+if TYPE_CHECKING:
+    from project.data.augment import Augment as Augment
+    from project.data.index import Index as Index
+    from project.data.module import DataModule as DataModule
+    from project.data.node_local import NodeLocal as NodeLocal
+    from project.data.synthetic import SyntheticData as SyntheticData
+    from project.data.table import parse_number as parse_number
+    from project.data.table import read_rows as read_rows
+    from project.tasks.image.dali import DaliImageData as DaliImageData
+    from project.tasks.image.data import ImageData as ImageData
+    from project.tasks.segmentation.data import SegmentationData as SegmentationData
+    from project.tasks.segmentation.hdf5 import HDF5Fields as HDF5Fields
+    from project.tasks.segmentation.masks import MaskFolders as MaskFolders
+    from project.tasks.segmentation.source import DenseSource as DenseSource
+    from project.tasks.video.data import VideoData as VideoData
+else:
+    __getattr__, __dir__ = export_lazily(__name__)

@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 
 from project.core.construct import Recorded
 from project.core.errors import require, require_range
-from project.data.pictures import resize
+from project.data.images import resize
 
 SPARE = 0.7  # pixels kept for cropping are so large that this share of each side needs no enlarging
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from project.core.errors import UserError, require, require_range
-from project.data.base import DataModule
 from project.data.index import Index
 from project.data.loader import Sample, stack
+from project.data.module import DataModule
 from project.spec import Batch, DataSpec, InputSpec
 
 

@@ -1,13 +1,13 @@
-"""LightningModules, one for each task."""
+"""`Task` and its parts. It also exports the tasks' models."""
 
-from project.core.lazy import export_lazily
+from typing import TYPE_CHECKING
 
-__getattr__, __dir__ = export_lazily(
-    __name__,
-    {
-        "base": ["Task"],
-        "image": ["ImageClassifier"],
-        "segmentation": ["Segmenter"],
-        "video": ["VideoClassifier"],
-    },
-)
+from project.core.exports import export_lazily
+
+if TYPE_CHECKING:
+    from project.models.task import Task as Task
+    from project.tasks.image.model import ImageClassifier as ImageClassifier
+    from project.tasks.segmentation.model import Segmenter as Segmenter
+    from project.tasks.video.model import VideoClassifier as VideoClassifier
+else:
+    __getattr__, __dir__ = export_lazily(__name__)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from project.core.errors import UserError, require_range
-from project.models.base import Task
+from project.models.task import Task
 from project.nets.backbone import Backbone
 from project.optim.losses import ClassWeights, resolve_class_weights, safe_mean, summed_cross_entropy
 from project.spec import DataSpec

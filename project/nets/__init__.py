@@ -1,12 +1,15 @@
-"""Plain `nn.Module`s: backbones, temporal heads and decoders."""
+"""Plain `nn.Module`s that several tasks share. It also exports the tasks' own."""
 
-from project.core.lazy import export_lazily
+from typing import TYPE_CHECKING
 
-__getattr__, __dir__ = export_lazily(
-    __name__,
-    {
-        "convnet": ["ConvNet"],
-        "normalize": ["Normalize"],
-        "temporal": ["DilatedConvolutions", "PerStep", "Pooling", "Recurrent"],
-    },
-)
+from project.core.exports import export_lazily
+
+if TYPE_CHECKING:
+    from project.nets.convnet import ConvNet as ConvNet
+    from project.nets.normalize import Normalize as Normalize
+    from project.tasks.video.heads import DilatedConvolutions as DilatedConvolutions
+    from project.tasks.video.heads import PerStep as PerStep
+    from project.tasks.video.heads import Pooling as Pooling
+    from project.tasks.video.heads import Recurrent as Recurrent
+else:
+    __getattr__, __dir__ = export_lazily(__name__)

@@ -1,7 +1,12 @@
 """Losses, parameter groups, and what happens to gradients before a step."""
 
-from project.core.lazy import export_lazily
+from typing import TYPE_CHECKING
 
-__getattr__, __dir__ = export_lazily(
-    __name__, {"lag": ["GradientLag"], "larc": ["LARC"], "loss_scale": ["StaticLossScale"]}
-)
+from project.core.exports import export_lazily
+
+if TYPE_CHECKING:
+    from project.optim.lag import GradientLag as GradientLag
+    from project.optim.larc import LARC as LARC
+    from project.optim.loss_scale import StaticLossScale as StaticLossScale
+else:
+    __getattr__, __dir__ = export_lazily(__name__)

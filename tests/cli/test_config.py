@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from project import UserError
-from project.cli.yaml_text import parse_yaml, to_yaml
+from project.engine.yaml_text import parse_yaml, to_yaml
 from tests.run import REPOSITORY, cli, fit
 
 

@@ -148,7 +148,7 @@ def with_backbone(path):
         (lambda contents: contents["model"].update(class_path="stranger.Model"), "--trust stranger"),
         (lambda contents: contents["data"].update(class_path="stranger.Data"), "--trust stranger"),
         (with_backbone("stranger.Net"), "--trust stranger"),
-        (with_backbone("project.data.base.Path"), "--trust"),
+        (with_backbone("project.data.module.Path"), "--trust"),
         (lambda contents: contents["model"]["init_args"].update(backbone="stranger.Net"), "no model named"),
     ],
 )

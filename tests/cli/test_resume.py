@@ -226,7 +226,7 @@ def test_a_stopped_cache_build_goes_on(photos, monkeypatch):
         return pixels(self, *args, **kwargs)
 
     monkeypatch.setattr(ImageData, "pixels", stop_soon)
-    monkeypatch.setattr("project.callbacks.caches.ROUND_SECONDS", 0)
+    monkeypatch.setattr("project.data.fill.ROUND_SECONDS", 0)
     fit("image", photos, f"{options} --data.cache_dir cache", status=143)
     assert "29 of 30 to make" in fit("image", photos, f"{options} --data.cache_dir cache").out
     assert_same_run("run", fit("image", photos, f"{options} --data.cache_dir fresh", "whole").folder)

@@ -3,7 +3,7 @@ import inspect
 import pytest
 import pytorch_lightning as pl
 
-from project.core import trainer
+from project.engine import trainer
 
 
 @pytest.mark.parametrize("loop", [trainer._ExactFitLoop, trainer._ExactEpochLoop])

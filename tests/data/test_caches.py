@@ -13,11 +13,12 @@ import torch
 
 from project import UserError
 from project.callbacks import FillCaches
-from project.data import ImageData, VideoData, tfrecord
-from project.data.hdf5 import HDF5Fields
+from project.data import ImageData, VideoData
+from project.data.sources import tfrecord
 from project.data.store import Store, _Shard
 from project.models import ImageClassifier, VideoClassifier
 from project.nets import ConvNet
+from project.tasks.segmentation.hdf5 import HDF5Fields
 from tests import make
 from tests.parts import seen
 from tests.run import assert_same_run, checkpoint, column, fit

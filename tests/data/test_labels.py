@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from project.data import ImageData
-from project.data.manifest import read_classes
-from project.data.mask_classes import MaskClasses, read_class_names
-from project.data.pictures import PICTURES
-from project.data.segments import read_segments
+from project.data.images import PICTURES
+from project.data.sources.manifest import read_classes
+from project.tasks.segmentation.mask_classes import MaskClasses, read_class_names
+from project.tasks.video.segments import read_segments
 from tests import make
 
 pytestmark = pytest.mark.parametrize(

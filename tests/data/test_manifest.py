@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from project import UserError
 from project.core.text import escape_cell
-from project.data.manifest import read_classes, read_inputs
-from project.data.pictures import PICTURES
-from project.data.segments import read_segments
+from project.data.images import PICTURES
+from project.data.sources.manifest import read_classes, read_inputs
 from project.data.table import parse_time
+from project.tasks.video.segments import read_segments
 
 QUICK = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 CLEAN = "path,label\nin/a.png,café\nin/b.png,007\nin/c.png,NA\nin/d.png,None\n"

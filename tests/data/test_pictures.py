@@ -12,10 +12,11 @@ from timm.data import create_transform
 
 from project import UserError
 from project.core.seeds import reseed
-from project.data import Augment, ImageData, pictures
-from project.data.drafts import draft
-from project.data.video_steps import Steps
+from project.data import Augment, ImageData
+from project.data import images as pictures
 from project.spec import InputSpec
+from project.tasks.image.drafts import draft
+from project.tasks.video.steps import Steps
 from tests import make
 
 UPRIGHT = np.array(

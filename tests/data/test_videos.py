@@ -12,9 +12,9 @@ from pytorch_lightning.plugins import HalfPrecision
 from project import UserError
 from project.core.seeds import reseed
 from project.data import Augment, VideoData
-from project.data.video_file import read_frames, read_timing
-from project.data.video_steps import Steps
 from project.spec import BLANK, InputSpec
+from project.tasks.video.decoding import read_frames, read_timing
+from project.tasks.video.steps import Steps
 from tests import make
 
 SPEC = InputSpec((8, 8), fps=4)

@@ -9,8 +9,8 @@ from sklearn.metrics import jaccard_score
 from torch import nn
 
 from project.models import Segmenter
-from project.optim.pixel_losses import sampled_weights
 from project.spec import BLANK, DataSpec
+from project.tasks.segmentation.losses import sampled_weights
 from tests import make
 from tests.run import cli, fit, read_csv, scores
 

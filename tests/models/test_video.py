@@ -8,9 +8,9 @@ import torch.nn.functional as F
 
 from project import Predictor
 from project.models import VideoClassifier
-from project.models.timeline import SegmentScores
 from project.nets import DilatedConvolutions, PerStep, Pooling, Recurrent
 from project.spec import BLANK, DataSpec
+from project.tasks.video.timeline import SegmentScores
 from tests import make
 from tests.run import cli, column, fit, read_csv, scores
 
@@ -118,8 +118,8 @@ def test_predict_writes_the_merged_timeline(timelines):
 def test_a_stream_gives_what_a_whole_video_gives(trained, timelines, monkeypatch):
     predictor, path = Predictor(trained("video"), "cpu"), timelines.parent / "v0.mp4"
     whole = predictor(path)
-    monkeypatch.setattr("project.data.video.STREAM_ABOVE", 0)
-    monkeypatch.setattr("project.data.video_steps.PIECE_FRAMES", 3)
+    monkeypatch.setattr("project.tasks.video.data.STREAM_ABOVE", 0)
+    monkeypatch.setattr("project.tasks.video.steps.PIECE_FRAMES", 3)
     assert predictor(path) == [
         row | {"confidence": pytest.approx(row["confidence"], abs=1e-5)} for row in whole
     ]

@@ -65,7 +65,7 @@ def test_one_slurm_task_for_several_devices_gets_a_warning_whose_remedy_works(ph
 
 
 def test_a_process_says_what_it_waits_for(photos):
-    prelude = "import project.cli.ddp; project.cli.ddp.PATIENCE = 0.1"
+    prelude = "import project.engine.ddp; project.engine.ddp.PATIENCE = 0.1"
     world = {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "GROUP_RANK": "0"}
     with start(
         prelude, f"fit {tiny('image', photos)}", **world, MASTER_ADDR="127.0.0.1", TORCHELASTIC_RUN_ID="0"

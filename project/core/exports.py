@@ -1,0 +1,41 @@
+"""A package's public names. Editors read them as imports; at run time each is imported on first use."""
+
+import ast
+import importlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from project.core import PACKAGE
+
+EXPORTERS = [f"{PACKAGE}.{part}" for part in ("models", "data", "callbacks", "nets", "optim")]
+
+
+@cache
+def export_table(package: str) -> dict[str, str]:
+    """The module of each name that a package imports under `if TYPE_CHECKING`."""
+    source = Path(__file__).parents[1].joinpath(*package.split(".")[1:], "__init__.py").read_text("utf-8")
+    imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)]
+    return {name.asname: str(node.module) for node in imports for name in node.names if name.asname}
+
+
+def export_lazily(package: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`. A run then pays only for the libraries that it uses."""
+
+    def find(name: str) -> object:
+        if name not in export_table(package):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(export_table(package)[name]), name)
+
+    return find, lambda: sorted(export_table(package))
+
+
+def public_path(cls: type) -> str:
+    """The name under which configs and checkpoints hold a class. It stays valid when files move."""
+    for package in EXPORTERS:
+        if export_table(package).get(cls.__name__) == cls.__module__:
+            return f"{package}.{cls.__name__}"
+    parts = cls.__module__.split(".")
+    parents = (".".join(parts[:length]) for length in range(1, len(parts)))
+    homes = (name for name in parents if getattr(importlib.import_module(name), cls.__name__, None) is cls)
+    return f"{next(homes, cls.__module__)}.{cls.__name__}"

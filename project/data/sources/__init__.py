@@ -1,0 +1,1 @@
+"""A file for each layout or format of a data set."""

@@ -1,0 +1,185 @@
+"""Where a run goes on, and whether its config still allows that."""
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from project.core.checkpoint import (
+    DamagedCheckpointError,
+    find_checkpoint,
+    periodic_checkpoints,
+    read_checkpoint,
+    step_in_name,
+    write_checkpoint,
+)
+from project.core.construct import is_node
+from project.core.errors import UserError, require, some
+from project.core.files import expand, writing
+from project.core.text import plain_label
+from project.engine.config import SECTIONS, Config
+from project.engine.merge import plain_defaults
+from project.engine.trainer import Position, saved_position
+
+log = logging.getLogger(__name__)
+LENGTHS = ("max_epochs", "max_steps", "max_time")
+
+
+@dataclass
+class Resume:
+    path: Path
+    checkpoint: dict[str, Any]
+    position: Position
+
+    @classmethod
+    def at(cls, path: Path) -> "Resume":
+        checkpoint = read_checkpoint(path)
+        if (position := saved_position(checkpoint)) is None:
+            raise UserError(f"{path} holds no run to continue. Start from its weights with --init_from.")
+        return cls(path, checkpoint, position)
+
+    def is_in(self, folder: Path) -> bool:
+        return self.path.resolve().parent == (folder / "checkpoints").resolve()
+
+    def make_last(self, folder: Path) -> None:
+        """Make this the checkpoint that the folder's run continues from."""
+        write_checkpoint(self.checkpoint, folder / "checkpoints" / "last.ckpt")
+
+    @property
+    def order(self) -> tuple[int, bool]:
+        return self.position.step, not self.position.validation_due
+
+
+def named_checkpoint(path: str) -> Resume:
+    newest = newest_checkpoint(expand(path)) if expand(path).is_dir() else None
+    return newest or Resume.at(find_checkpoint(path))
+
+
+def newest_checkpoint(folder: Path) -> Resume | None:
+    """The latest checkpoint of a run that loads, or None if the run has written none."""
+    files = _checkpoint_files(folder)
+    newest = None
+    for path in files:
+        if newest is None or (step := step_in_name(path)) is None or step > newest.position.step:
+            try:
+                found = Resume.at(path)
+            except DamagedCheckpointError as error:
+                log.warning(f"{error} It is passed over.")
+            else:
+                newest = found if newest is None or found.order > newest.order else newest
+    require(newest or not files, f"No checkpoint in {folder} loads. Restore one, or name another run_dir.")
+    return newest
+
+
+def mend_damaged(folder: Path, resume: Resume) -> None:
+    """Replace a damaged last.ckpt or best.ckpt from the checkpoints that are left, or say that it is lost."""
+    last, best = folder / "checkpoints" / "last.ckpt", folder / "checkpoints" / "best.ckpt"
+    if resume.path != last and last.exists() and not _load(last):
+        resume.make_last(folder)
+    record = resume.checkpoint["callbacks"].get("Checkpoints", {}).get("best")
+    if not record or _load(best):
+        return
+    for path in _checkpoint_files(folder):
+        found = _load(path) if step_in_name(path) in (None, record["step"]) else None
+        if found and found.order == (record["step"], True):
+            write_checkpoint(found.checkpoint, best)
+            log.info(f"best.ckpt is restored from {path.name}, which holds the same step.")
+            return
+    with writing(best), suppress(FileNotFoundError):
+        best.replace(best.with_suffix(".damaged"))
+    log.warning(
+        f"The best checkpoint, of step {record['step']}, is lost. Until a later validation writes best.ckpt, "
+        "the run folder stands for last.ckpt."
+    )
+
+
+def _load(path: Path) -> Resume | None:
+    with suppress(DamagedCheckpointError):
+        return Resume.at(path) if path.exists() else None
+    return None
+
+
+def _checkpoint_files(folder: Path) -> list[Path]:
+    named = [path for name in ("last", "best") if (path := folder / f"checkpoints/{name}.ckpt").exists()]
+    return named + periodic_checkpoints(folder / "checkpoints")
+
+
+def set_aside_later(folder: Path, resume: Resume) -> None:
+    """Going back to an earlier checkpoint starts another history. The old one is kept, out of the way."""
+    own = resume.is_in(folder)
+    later = []
+    for path in _checkpoint_files(folder):
+        with suppress(DamagedCheckpointError):
+            if not own or (step_in_name(path) or Resume.at(path).position.step) > resume.position.step:
+                later.append(path)
+    if later:
+        attic = folder / "superseded" / f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{time.time_ns() % 10**6}"
+        with writing(attic):
+            attic.mkdir(parents=True)
+            for name in ("config.yaml", "metrics.csv", "summary.json"):
+                if (folder / name).exists():
+                    shutil.copy(folder / name, attic)
+            for path in later:
+                path.rename(attic / path.name)
+        log.info(f"The checkpoints that came after step {resume.position.step} are now in {attic}.")
+
+
+def changes(resume: Resume, config: Config) -> dict[str, tuple[Any, Any]]:
+    """The keys that differ from the checkpoint's, each with its old and its new value."""
+    stored = {name: resume.checkpoint[name] for name in ("model", "data")}
+    old = resume.checkpoint.get("config", stored)
+    return dict(found for key in config if key in old for found in _differences(old[key], config[key], key))
+
+
+def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, tuple[Any, Any]]]:
+    if is_node(old) and is_node(new) and old["class_path"] == new["class_path"]:
+        # A key that one side lacks has its default there: a later release may have added it.
+        defaults = plain_defaults(new)
+        old, new = defaults | old["init_args"], defaults | new["init_args"]
+    elif not (key in SECTIONS and isinstance(old, dict) and isinstance(new, dict)):
+        if old != new:
+            yield key, tuple(side["class_path"] if is_node(side) else side for side in (old, new))
+        return
+    for name in new | old:
+        if key not in SECTIONS or (name in old and name in new):
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}")
+
+
+def review_changes(changed: dict[str, tuple[Any, Any]], model: Any, data: Any) -> None:
+    """Show the differences, and refuse those with which this would be another run."""
+
+    def is_fixed(key: str) -> bool:
+        section, name, *_ = *key.split("."), ""
+        if section == "model":
+            return name not in model.adjustable or key == "model.optimizer"
+        return key in ("seed_everything", "data") or (section == "data" and name in data.fixed)
+
+    lines = {key: f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items()}
+    if refused := [line for key, line in lines.items() if is_fixed(key)]:
+        raise UserError(
+            f"The run cannot be continued with these changes:{''.join(refused)}\n"
+            "Name another run_dir; --init_from starts a new run from this one's weights."
+        )
+    if lines:
+        log.info(f"The config differs from the checkpoint's:{''.join(lines.values())}")
+
+
+def require_same_classes(resume: Resume, classes: list[str]) -> None:
+    spec = resume.checkpoint["data_spec"]
+    differing = sorted(set(map(plain_label, classes)) ^ set(map(plain_label, spec["classes"])))
+    require(
+        spec["aliases"] or not differing,  # a pretrained head knows more classes than the data has
+        f"The run cannot be continued with other classes: they differ in {some(differing)}. "
+        "Name another run_dir; --init_from starts a new run from this one's weights.",
+    )
+
+
+def is_finished(resume: Resume, config: Config) -> bool:
+    at, (epochs, steps) = resume.position, (config["trainer"][name] for name in LENGTHS[:2])
+    at_limit = (epochs is not None and 0 <= epochs <= at.epoch) or 0 <= steps <= at.step
+    lengthened = any(f"trainer.{name}" in changes(resume, config) for name in LENGTHS)
+    return (at_limit and not at.validation_due) or (at.finished and not lengthened)

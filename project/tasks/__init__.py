@@ -1,0 +1,1 @@
+"""What a forker edits: a folder for each task. No task imports another."""

@@ -1,0 +1,186 @@
+import hashlib
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from project.core.errors import UnreadableError, require_range
+from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
+from project.data.folders import entries, suffix_of
+from project.data.images import (
+    HEIC_SUFFIXES,
+    PICTURES,
+    Picture,
+    enable_heic,
+    evaluation_view,
+    open_picture,
+    resize,
+    stack_pixels,
+    to_tensor,
+)
+from project.data.index import Index, Rows
+from project.data.loader import Sample, stack
+from project.data.module import DataModule
+from project.data.sources.manifest import read_classes, read_inputs
+from project.data.splits import TRAIN
+from project.data.store import CacheJob, Encoder, file_identity
+from project.spec import Batch, DataSpec, InputSpec, height_and_width
+from project.tasks.image.cache import CachedFeatures, CachedPixels, ImageCache
+from project.tasks.image.drafts import draft
+
+log = logging.getLogger(__name__)
+PROBED_FILES = 2000
+
+
+class ImageData(DataModule):
+    """Pictures with one label each: class folders, a CSV file, or TFRecord shards.
+
+    Args:
+        image_size: A number, or height and width. Unset, it is the backbone's own.
+        whole_picture: In evaluation, resize the whole picture instead of cutting out its centre.
+        augment: `Augment`, or your own transform from a uint8 (C, H, W) tensor to another.
+        cache_features: While the backbone is frozen, work out each picture's features once.
+        cache_views: Augmented views of each training picture whose features are cached too.
+        cache_pixels: Decode each picture once, and keep its pixels at the size that training needs.
+        label_offset: The number of the first class in TFRecord shards. ImageNet's count from 1.
+    """
+
+    demo_name = "digits-1"
+
+    def __init__(
+        self,
+        image_size: int | list[int] | None = None,
+        whole_picture: bool = False,
+        augment: Callable | None = None,
+        cache_features: bool = False,
+        cache_views: int = 0,
+        cache_pixels: bool = False,
+        label_offset: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_range("data.cache_views", cache_views, 0, 1000)
+        self.size = height_and_width(image_size, "data.image_size")
+        self.whole_picture = whole_picture
+        self.augment = augment
+        self.cache_features = cache_features
+        self.cache_views = cache_views
+        self.cache_pixels = cache_pixels
+        self.label_offset = label_offset
+        self.cache: ImageCache | None = None
+
+    def read(self, root: Path) -> Index:
+        if _holds_shards(root):
+            from project.data.sources.tfrecord import read_shards
+
+            return read_shards(root, _is_shard, self.label_offset, self.cache_dir, self._note_lost_record)
+        return read_classes(root, PICTURES)
+
+    def _note_lost_record(self, reason: str) -> None:
+        self.note_unreadable(-1 - len(self.unreadable), reason)  # it has no row
+
+    def read_inputs(self, path: Path) -> Index:
+        return self.read(path).unlabelled() if _holds_shards(path) else read_inputs(path, PICTURES)
+
+    def wishes(self) -> dict[str, Any]:
+        return {"size": self.size, "whole_picture": self.whole_picture}
+
+    def write_demo(self, folder: Path) -> None:
+        from project.tasks.image.demo import write_digits
+
+        write_digits(folder)
+
+    def probe(self, stage: str) -> None:
+        if any(suffix_of(self.index.name(row)) in HEIC_SUFFIXES for row in range(len(self.index))):
+            enable_heic()
+        rows = self.stage_rows(stage)
+        for row in (
+            rows[:: len(rows) // PROBED_FILES + 1] if stage == "fit" and not self.skip_unreadable else ()
+        ):
+            try:
+                with self.open(row):  # the header alone
+                    pass
+            except UnreadableError as error:
+                self.note_unreadable(row, str(error))
+
+    def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
+        super().serve(model_spec, input_spec)
+        self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
+
+    def open(self, row: int) -> AbstractContextManager[Picture]:
+        path = self.index.path(row)
+        return open_picture(self._record(row) or path, path)
+
+    def _record(self, row: int) -> bytes | None:
+        if "record" not in self.index.columns:
+            return None
+        from project.data.sources.tfrecord import read_picture_bytes
+
+        return read_picture_bytes(self.index, row)
+
+    def digest(self, row: int) -> bytes | None:
+        return hashlib.blake2b(record).digest() if (record := self._record(row)) else super().digest(row)
+
+    def identity(self, row: int) -> tuple[object, ...]:
+        """Changes when a sample's file does. A record's name is its shard's, then `@` and its offset."""
+        path = str(self.index.path(row))
+        return path, *file_identity(path.rpartition("@")[0] if "record" in self.index.columns else path)[1:]
+
+    def load(self, row: int, training: bool) -> Sample:
+        cached = self.cache.get(row, training) if self.cache else None
+        return {"input": self.pixels(row, training) if cached is None else cached, "target": self.target(row)}
+
+    def collate(self, samples: list[Sample]) -> Batch:
+        inputs = [sample.pop("input") for sample in samples]
+        return stack(samples) | {
+            "input": stack_pixels(inputs) if inputs[0].ndim == 3 else torch.stack(inputs)
+        }
+
+    def pixels(self, row: int, training: bool = False) -> Tensor:
+        """A picture as the backbone sees it: (3, H, W) uint8."""
+        augment, size = self.augment if training else None, self.input_spec.size
+        assert size is not None
+        with self.open(row) as picture:
+            if isinstance(augment, Augment) and crops_at_random(augment):
+                box = augment.choose_box(picture.height, picture.width, size)
+                across, down = (box[2] - box[0]) * picture.width, (box[3] - box[1]) * picture.height
+                return augment(
+                    resize(to_tensor(draft(picture, min(down / size[0], across / size[1]), box)), size)
+                )
+            image = picture.rgb()
+        pixels = to_tensor(image) if takes_whole_picture(augment) else evaluation_view(image, self.input_spec)
+        return apply_augment(augment, pixels, size)
+
+    def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:
+        with self.open(row) as picture:
+            sizes = {"width": float(picture.width), "height": float(picture.height)}
+        return sizes, self.pixels(row, training=self.index.splits[row] == TRAIN)
+
+    def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
+        self.cache, self.loads_quickly = None, False
+        if self.cache_features and encoder is not None:
+            if self.augment and not self.cache_views and np.isin(rows, self.index.rows("train")).any():
+                log.info(
+                    "Cached features are not augmented. Set data.cache_views to cache augmented ones too."
+                )
+            self.cache, self.loads_quickly = CachedFeatures(self, rows, encoder), True
+        elif self.cache_pixels:
+            self.cache = CachedPixels(self, rows)
+        if self.cache:
+            yield self.cache.job()
+
+
+def _is_shard(name: str) -> bool:
+    if suffix_of(name):
+        return bool(re.search(r"\.tfrec(ords?)?(-[0-9]+-of-[0-9]+)?$", name.lower()))
+    return bool(re.search(r"^(train|validation|test)-|_(train|validation|test)_", name.lower()))
+
+
+def _holds_shards(folder: Path) -> bool:
+    return folder.is_dir() and any(_is_shard(entry.name) and entry.is_file() for entry in entries(folder))

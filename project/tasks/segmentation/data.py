@@ -1,0 +1,211 @@
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.transforms import v2
+
+from project.core.construct import describe
+from project.core.errors import UnreadableError, require, require_range
+from project.core.palette import class_colours
+from project.data.folders import entries, split_folders, suffix_of
+from project.data.images import resize, stack_pixels
+from project.data.index import Index, Rows
+from project.data.loader import Sample
+from project.data.module import DataModule
+from project.data.sources.manifest import read_inputs
+from project.data.splits import TRAIN
+from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
+from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, read_class_names
+from project.tasks.segmentation.masks import MaskFolders
+from project.tasks.segmentation.source import DenseSource
+
+
+class SegmentationData(DataModule):
+    """Pictures or fields with a class for each pixel. Evaluation scores whole masks at their own size.
+
+    Args:
+        source: The file format and its settings: `MaskFolders` or `HDF5Fields`. Unset, it is recognised.
+        image_size: Inputs are resized to this number, or height and width. Unset, they keep their size.
+        crop_size: Training takes random crops of this size. Unset, it takes whole inputs.
+        scale_range: The least and the most by which a training crop is enlarged.
+        flip: Mirror half of the training samples, left to right.
+        color_jitter: How far a photo's brightness, contrast and saturation vary, as a share.
+        ignore_index: The mask value of pixels that are neither trained on nor scored.
+        mask_values: For masks that hold no class numbers: a class for each value or colour, or null.
+    """
+
+    demo_name = "shapes-1"
+    fixed = (*DataModule.fixed, "source", "ignore_index", "mask_values")
+
+    def __init__(
+        self,
+        source: DenseSource | None = None,
+        image_size: int | list[int] | None = None,
+        crop_size: int | list[int] | None = None,
+        scale_range: Sequence[float] = (1.0, 1.0),
+        flip: bool = False,
+        color_jitter: float = 0.0,
+        ignore_index: int | None = 255,
+        mask_values: MaskValues | None = None,
+        batch_size: int = 4,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(batch_size=batch_size, **kwargs)
+        require(
+            len(scale_range) == 2 and 0.05 <= scale_range[0] <= scale_range[1] <= 20,
+            f"data.scale_range must be [least, most], from 0.05 to 20, not {scale_range}.",
+        )
+        require_range("data.color_jitter", color_jitter, 0, 1)
+        require(not self.balanced, "data.balanced needs one label a sample. Use model.class_weights.")
+        self.chosen_source, self.source = source, source or MaskFolders()
+        self.size = height_and_width(image_size, "data.image_size")
+        self.crop_size = height_and_width(crop_size, "data.crop_size")
+        self.scale_range, self.flip = scale_range, flip
+        self.jitter = v2.ColorJitter(color_jitter, color_jitter, color_jitter) if color_jitter else None
+        self.ignore_index, self.mask_values = ignore_index, mask_values
+        self.mask_classes: MaskClasses | None = None
+        self.eval_batch_size = 1  # inputs differ in size, and padding would change their results
+
+    def read(self, root: Path) -> Index:
+        if self.chosen_source is None and _holds_hdf5(root):
+            from project.tasks.segmentation.hdf5 import HDF5Fields
+
+            self.source = HDF5Fields()
+            self._arguments["source"] = describe(self.source)  # so that `predict` need not guess
+        return self.source.read(root)
+
+    def read_inputs(self, path: Path) -> Index:
+        return read_inputs(path, self.source.kind)
+
+    def probe(self, stage: str) -> None:
+        """Find the classes, and count their pixels, in an even sample of the masks."""
+        if stage == "predict":
+            return
+        root, ignored = self.index.roots[0], self.ignore_index
+        listed, *others = (
+            read_class_names(each) or read_class_names(each.parent) for each in self.index.roots
+        )
+        require(
+            all(other in (None, listed) for other in others),
+            "data.val_root has another classes.txt than data.root.",
+        )
+        classes = MaskClasses.mapped(self.mask_values, listed, ignored) if self.mask_values else None
+        self.histograms: dict[int, tuple[Any, Any]] = {}
+        for row in range(0, len(self.index), len(self.index) // self.source.surveyed + 1):
+            try:
+                mask = self.source.load_mask(self.index, row, colours=bool(classes and classes.in_colour))
+                self.histograms[row] = np.unique(mask, return_counts=True)
+            except UnreadableError as error:
+                self.note_unreadable(row, str(error))
+        found = sorted({value for values, _ in self.histograms.values() for value in values.tolist()})
+        self.mask_classes = classes or MaskClasses.indexed(found, listed, ignored, root)
+        self.index.classes = self.mask_classes.names
+        for row, (values, counts) in list(self.histograms.items()):
+            try:
+                self.histograms[row] = self.mask_classes.translate(values, self.index.path(row)), counts
+            except UnreadableError as error:
+                del self.histograms[row]
+                self.note_unreadable(row, str(error))
+
+    def count_classes(self, rows: Rows) -> Rows:
+        """In pixels of the masks that were sampled."""
+        pixels: Counter[int] = Counter()
+        for row in self.histograms.keys() & set(rows.tolist()) if self.mask_classes else ():
+            for number, count in zip(*self.histograms[row], strict=True):
+                pixels[number] += count
+        return np.array([pixels[number] for number in range(len(self.index.classes))], np.int64)
+
+    def wishes(self) -> dict[str, Any]:
+        return {"size": self.size}
+
+    def make_spec(self) -> DataSpec:
+        assert self.mask_classes is not None
+        inputs = self.source.describe_input(self.index, self.index.rows("train"), self.cache_dir)
+        return replace(super().make_spec(), dense=True, mask_values=self.mask_classes.values(), **inputs)
+
+    def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
+        """Masks without class names are taken to be numbered like those that trained the model."""
+        by_value = {str(value): number for number, value in enumerate(model_spec.mask_values or ())}
+        super().serve(replace(model_spec, aliases=by_value), input_spec)
+
+    def write_demo(self, folder: Path) -> None:
+        from project.tasks.segmentation.demo import write_shapes
+
+        write_shapes(folder)
+
+    def load(self, row: int, training: bool) -> Sample:
+        image, path = self.source.load_input(self.index, row), self.index.path(row)
+        if len(image) != self.model_spec.channels:
+            raise UnreadableError(
+                f"{path} has {len(image)} channels; the model takes {self.model_spec.channels}."
+            )
+        size, target = (image.shape[1], image.shape[2]), None
+        if self.mask_classes:
+            mask = self.source.load_mask(self.index, row, training, self.mask_classes.in_colour)
+            if mask.shape != size:
+                raise UnreadableError(f"{path} is of size {size}, and its labels are of size {mask.shape}.")
+            target = torch.from_numpy(self.class_ids[self.mask_classes.translate(mask, path)])
+        image, smaller = self.source.downsample(image, target if training else None)
+        if self.input_spec.size:
+            image = resize(image, self.input_spec.size)
+        if smaller is not None:
+            image, target = self._augment(image, _resize_mask(smaller, image.shape[1:]))
+        return {"input": image, "target": target, "size": size}
+
+    def _augment(self, image: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        whole = image.shape[1:]
+        height, width = map(min, self.crop_size or whole, whole)
+        scale = max(random.uniform(*self.scale_range), height / whole[0], width / whole[1])
+        rows, columns = _random_span(height / scale, whole[0]), _random_span(width / scale, whole[1])
+        image = resize(image[:, rows, columns], (height, width))
+        target = _resize_mask(target[rows, columns], (height, width))
+        if self.flip and random.random() < 0.5:
+            image, target = image.flip(-1), target.flip(-1)
+        return self.jitter(image) if self.jitter and image.dtype == torch.uint8 else image, target
+
+    def collate(self, samples: list[Sample]) -> Batch:
+        """Training samples that are smaller than the others are padded with ignored pixels."""
+        height, width = (max(sample["input"].shape[side] for sample in samples) for side in (1, 2))
+        images, targets = [], []
+        for sample in samples:
+            padding = (0, width - sample["input"].shape[2], 0, height - sample["input"].shape[1])
+            images.append(F.pad(sample["input"], padding, "replicate") if any(padding) else sample["input"])
+            if sample["target"] is not None:
+                targets.append(F.pad(sample["target"], padding, value=BLANK))
+        batch = {"input": stack_pixels(images), "size": samples[0]["size"]}
+        return batch | ({"target": torch.stack(targets)} if targets else {})
+
+    def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:
+        """The picture is tinted with its classes' colours, which shows whether the mask is aligned."""
+        sample = self.load(row, training=self.index.splits[row] == TRAIN)
+        picture = sample["input"]
+        if picture.dtype == torch.uint8:
+            labels = _resize_mask(sample["target"], picture.shape[1:])
+            colours = torch.from_numpy(class_colours(len(self.model_spec.classes)))[labels]
+            picture = picture // 2 + colours.permute(2, 0, 1) // 2
+        return dict(zip(("height", "width"), sample["size"], strict=True)), picture
+
+
+def _holds_hdf5(root: Path) -> bool:
+    folders = [folder for _, folder in split_folders(root)] if root.is_dir() else []
+    names = [entry.name.lower() for folder in folders for entry in entries(folder)]
+    return "images" not in names and any(suffix_of(name) in (".h5", ".hdf5") for name in names)
+
+
+def _random_span(length: float, within: int) -> slice:
+    steps = min(max(round(length), 1), within)
+    start = random.randint(0, within - steps)
+    return slice(start, start + steps)
+
+
+def _resize_mask(mask: Tensor, size: Sequence[int]) -> Tensor:
+    if mask.shape == tuple(size):
+        return mask
+    return F.interpolate(mask[None, None].float(), tuple(size), mode="nearest-exact")[0, 0].long()

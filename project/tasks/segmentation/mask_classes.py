@@ -1,0 +1,113 @@
+"""From the numbers or colours in masks to classes."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from project.core.errors import UnreadableError, UserError, require, some
+from project.core.files import read_text
+from project.core.text import plain_label
+from project.spec import BLANK
+from project.tasks.segmentation.source import COLOUR, Mask
+
+MaskValues = dict[str, int | str | None]
+REMEDY = "Map them with data.mask_values, such as {0: background, 255: object}, or set data.ignore_index."
+
+
+def read_class_names(folder: Path) -> list[str] | None:
+    """The lines of a `classes.txt`: the first names the value 0."""
+    if not (path := folder / "classes.txt").is_file():
+        return None
+    names = [line.strip() for line in plain_label(read_text(path, 1 << 24)).strip().splitlines()]
+    require(all(names), f"{path} has an empty line among its classes.")
+    twice = [name for name, count in Counter(names).items() if count > 1]
+    require(not twice, f"{path} names these classes twice: {some(twice)}.")
+    return names
+
+
+def parse_value(text: str) -> int:
+    """A mask value as a config writes it: `255`, `#ff8000` or `255,128,0`."""
+    text = str(text).strip("[]() ")
+    if re.fullmatch(r"-?[0-9]{1,7}", text):
+        return int(text)
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
+        return COLOUR + int(text[1:], 16)
+    parts = re.split(r"[, ]+", text)
+    require(
+        len(parts) == 3 and all(re.fullmatch("[0-9]{1,3}", part) and int(part) < 256 for part in parts),
+        f"data.mask_values: {text} is neither a number nor a colour such as '#ff8000' or '255,128,0'.",
+    )
+    return COLOUR + int.from_bytes(bytes(map(int, parts)))
+
+
+def show_values(values: list[int]) -> str:
+    return some([f"#{value - COLOUR:06x}" if value >= COLOUR else value for value in sorted(values)], 20)
+
+
+@dataclass
+class MaskClasses:
+    names: list[str]
+    numbers: dict[int, int]  # from a mask's value to a place in `names`, or to BLANK
+
+    @classmethod
+    def mapped(cls, mapping: MaskValues, listed: list[str] | None, ignored: int | None) -> "MaskClasses":
+        """From a config, which gives each value a class's name, its number, or null to ignore it."""
+        mapping = {value: plain_label(to) if isinstance(to, str) else to for value, to in mapping.items()}
+        targets = {parse_value(value): None if to == ignored else to for value, to in mapping.items()}
+        named = list(dict.fromkeys(to for to in targets.values() if isinstance(to, str)))
+        numbered = [to for to in targets.values() if isinstance(to, int)]
+        names = listed or named or [str(number) for number in range(min(max(numbered, default=0), 65535) + 1)]
+        unknown = [to for to in named if to not in names] + [
+            str(n) for n in numbered if not 0 <= n < len(names)
+        ]
+        require(not unknown, f"data.mask_values names {some(unknown)}, but the classes are {some(names)}.")
+        places = {None: BLANK} | {key: n for n, name in enumerate(names) for key in (n, name)}
+        numbers = {value: places[to] for value, to in targets.items()}
+        return cls(names, numbers if ignored is None else {ignored: BLANK} | numbers)
+
+    @classmethod
+    def indexed(
+        cls, found: list[int], listed: list[str] | None, ignored: int | None, root: Path
+    ) -> "MaskClasses":
+        """Values are class numbers, if those `found` in the masks look like it."""
+        used = [value for value in found if value != ignored]
+        highest = max(used, default=0)
+        # Two tones, perhaps with soft edges between them, or a few spread over the greys, are for the eye.
+        spread = highest >= max(32, 4 * len(used)) or (250 <= highest <= 255 and 255 in found)
+        for_the_eye = sorted(found) == [0, 255] or (spread and not listed)
+        if highest >= COLOUR or min(used, default=0) < 0 or for_the_eye:
+            raise UserError(
+                f"The masks of {root} hold {show_values(found)}, which are no class numbers. {REMEDY} "
+                "If they are, list the classes in classes.txt. Masks must not be smoothed or saved as JPEG."
+            )
+        all_names = listed or [str(value) for value in range(highest + 1)]
+        values = [value for value in range(len(all_names)) if value != ignored]
+        numbers = {value: number for number, value in enumerate(values)}
+        return cls(
+            [all_names[value] for value in values], numbers | ({} if ignored is None else {ignored: BLANK})
+        )
+
+    @cached_property
+    def in_colour(self) -> bool:
+        return max(self.numbers) >= COLOUR
+
+    def values(self) -> list[int]:
+        """What a predicted mask holds for each class: the masks' own number, where they have one."""
+        own = {number: value for value, number in reversed(self.numbers.items()) if 0 <= value < 65536}
+        numbers = list(range(len(self.names)))
+        return [own[number] for number in numbers] if set(numbers) <= set(own) else numbers
+
+    def translate(self, mask: Mask, source: object) -> NDArray[np.int64]:
+        values, numbers = np.array(sorted(self.numbers.items())).T
+        places = values.searchsorted(mask).clip(max=len(values) - 1)
+        if (unknown := values[places] != mask).any():
+            raise UnreadableError(
+                f"The mask of {source} holds {show_values(np.unique(mask[unknown]).tolist())}, but the "
+                f"{len(self.names)} classes end before that. List all in classes.txt. {REMEDY}"
+            )
+        return numbers[places]

@@ -1,0 +1,149 @@
+from typing import Any, ClassVar, Literal
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from project.core.errors import require, require_range
+from project.core.palette import mask_picture
+from project.models.metrics import Accuracy, Confusion
+from project.models.task import Row, Task
+from project.optim.losses import ClassWeights, resolve_class_weights, safe_mean
+from project.spec import Batch, DataSpec, InputSpec
+from project.tasks.segmentation import losses as pixel_losses
+from project.tasks.segmentation.backbone import DenseBackbone
+from project.tasks.segmentation.tiles import tiled
+
+
+class Segmenter(Task):
+    """A class for each pixel, from DeepLabv3+ or from your own network.
+
+    Args:
+        backbone: A timm encoder's name; or a module from pictures to one map of features, of any size.
+        pretrained: `true` downloads the encoder's weights, a path reads them, `false` starts from none.
+        output_stride: How much smaller the encoder's last map is. 8 is finer, and several times slower.
+        decoder: How DeepLab enlarges its maps.
+        loss: `weighted` is Σ w·CE; `weighted_mean` divides it by the number of pixels whose w is not 0.
+        class_weights: A pixel's w by its class: `balanced`, a number for each class, or numbers by name.
+        pixels_per_class: In training, w is instead a random mask that keeps about this many of each class.
+        dice: How much of the Dice loss is added to another.
+        loss_scale: Multiplies the loss.
+        focal_gamma: The focal loss's γ.
+        focal_alpha: The focal loss's α.
+        tile: A picture with a longer side is evaluated in tiles of this size.
+    """
+
+    monitor = "val/miou"
+    drawn_by = "MaskPictures"
+    predicts_pictures = True
+    free_axes: ClassVar = {0: "batch", 2: "height", 3: "width"}
+    adjustable = (*Task.adjustable, "class_weights", "pixels_per_class", "loss_scale", "tile")
+    class_weights: Tensor | None
+
+    def __init__(
+        self,
+        backbone: str | nn.Module = "resnet18.a1_in1k",
+        pretrained: bool | str = True,
+        output_stride: Literal[8, 16] = 16,
+        decoder: Literal["bilinear", "transposed"] = "bilinear",
+        loss: Literal["weighted", "weighted_mean", "focal", "dice"] = "weighted_mean",
+        class_weights: ClassWeights = None,
+        pixels_per_class: int | None = None,
+        dice: float = 0.0,
+        loss_scale: float = 1.0,
+        focal_gamma: float = 2.0,
+        focal_alpha: float = 1.0,
+        tile: int = 1280,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_range(
+            "model.dice, loss_scale and the focal settings",
+            min(dice, loss_scale, focal_gamma, focal_alpha),
+            0,
+        )
+        require_range("model.pixels_per_class", pixels_per_class, 1)
+        require_range("model.tile", tile, 32)
+        require(
+            not (class_weights and pixels_per_class), "Set model.class_weights or pixels_per_class, not both."
+        )
+        require(loss != "dice" or not (class_weights or pixels_per_class), "The Dice loss takes no weights.")
+        # In a tuple, so that the user's module does not become a second child of this one.
+        self._sources = (backbone, pretrained, class_weights)
+        self.output_stride, self.transposed, self.tile = output_stride, decoder == "transposed", tile
+        self.loss, self.dice, self.loss_scale = loss, dice, loss_scale
+        self.pixels_per_class, self.focal_settings = pixels_per_class, (focal_gamma, focal_alpha)
+        if dice and loss != "dice":
+            self.loss_names = ("loss", f"loss_{loss}", "loss_dice")
+
+    def build(self, data: DataSpec) -> InputSpec:
+        require(data.dense and not data.window, "Segmenter needs masks. Use it with SegmentationData.")
+        source, pretrained, weights = self._sources
+        self.backbone = DenseBackbone(
+            source, not self.weights_follow and pretrained, data, self.output_stride, self.blueprint
+        )
+        self.decoder, width = self.backbone.create_decoder(self.transposed)
+        self.classifier = nn.Conv2d(width, len(data.classes), 1)
+        self.register_buffer("class_weights", resolve_class_weights(weights, data), persistent=False)
+        return self.backbone.spec
+
+    def forward(self, images: Tensor) -> Tensor:
+        """From (B, C, H, W) pixels or fields to (B, K, H, W) logits."""
+        logits = self.classifier(self.decoder(*self.backbone(images)))
+        return F.interpolate(logits, images.shape[-2:], mode="bilinear")
+
+    def step(self, batch: Batch) -> dict[str, Any]:
+        logits, target = self(batch["input"]) if self.training else self.infer(batch), batch["target"]
+        if self.loss == "dice":
+            return {"loss": self.loss_scale * pixel_losses.dice(logits, target), "logits": logits}
+        if self.training and self.pixels_per_class:
+            weights = pixel_losses.sampled_weights(target, logits.shape[1], self.pixels_per_class)
+        else:
+            weights = pixel_losses.pixel_weights(target, self.class_weights)
+        if self.loss == "focal":
+            total = (weights * pixel_losses.focal(logits, target, *self.focal_settings)).sum()
+        else:
+            total = (weights * pixel_losses.cross_entropy(logits, target)).sum()
+        output: dict[str, Any] = {} if self.loss == "weighted" else {"weight": weights.count_nonzero()}
+        terms = {f"loss_{self.loss}": safe_mean(total, output["weight"]) if output else total}
+        loss = terms[f"loss_{self.loss}"]
+        if self.dice:
+            terms["loss_dice"] = pixel_losses.dice(logits, target)
+            loss = loss + self.dice * terms["loss_dice"]
+        return output | terms | {"loss": self.loss_scale * loss, "logits": logits}
+
+    def infer(self, batch: Batch) -> Tensor:
+        """Logits at the picture's original size. In evaluation a batch is one picture."""
+        size = batch["size"]
+        shape = (len(batch["input"]), len(self.data_spec.classes), *size)
+        logits = torch.empty(shape, dtype=torch.float32, device=self.device)
+        for rows, columns, part in tiled(self, batch["input"], self.tile, size):
+            logits[..., rows, columns] = part
+        return logits
+
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[list[Row]]:
+        """Unlike `infer`, this never holds the logits of more than a tile."""
+        if not len(batch["index"]):
+            return []
+        labels = torch.empty(len(batch["input"]), *batch["size"], dtype=torch.int32)
+        for rows, columns, part in tiled(self, batch["input"], self.tile, batch["size"]):
+            labels[..., rows, columns] = part.max(1).indices.cpu()
+        return [[{"mask": self._to_mask(picture)}] for picture in labels]
+
+    def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
+        return [[{"mask": self._to_mask(labels)}] for labels in logits.max(1).indices.cpu()]
+
+    def _to_mask(self, labels: Tensor) -> Image.Image:
+        return mask_picture(labels.numpy(), self.data_spec.mask_values or range(len(self.data_spec.classes)))
+
+    def metrics(self, training: bool) -> dict[str, Metric]:
+        return (
+            {"acc": Accuracy()}
+            if training
+            else {"confusion": Confusion(len(self.data_spec.classes), iou=True)}
+        )
+
+    def example_input(self) -> Tensor:
+        return self.backbone.example()

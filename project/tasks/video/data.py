@@ -1,0 +1,266 @@
+import logging
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from project.core.errors import UnreadableError, require, require_range, some
+from project.core.text import plain_label
+from project.data.augment import SPARE, apply_augment, takes_whole_picture
+from project.data.images import covering_size, stack_pixels
+from project.data.index import Index, Rows
+from project.data.loader import Sample, stack
+from project.data.module import DataModule
+from project.data.record import hashes
+from project.data.sources.manifest import read_classes, read_inputs
+from project.data.store import CacheJob, Encoder, Entries
+from project.data.table import TABLE_SUFFIXES, has_times
+from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
+from project.tasks.video import segments
+from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
+from project.tasks.video.steps import VIDEOS, Steps, read_features, timing_of
+
+log = logging.getLogger(__name__)
+STREAM_ABOVE = 256  # frames; a shorter video is decoded whole, in a worker
+
+
+class VideoData(DataModule):
+    """Videos, folders of frames or `.npy` features: in class folders, or in a CSV file with or without times.
+
+    Args:
+        image_size: A number, or height and width. Unset, it is the extractor's own.
+        whole_picture: Resize whole frames instead of cutting out their centres.
+        fps: Frames taken from each second; for `.npy` files, their rows a second. Unset, the model decides.
+        frame_rate: The rate of the frames in a frame folder. Unset, every frame is taken.
+        window: Steps that the head sees at once. A longer video trains in random windows.
+        background: A class name for the gaps between segments. Unset, they are unlabelled.
+        augment: `Augment`, or your own transform from uint8 (N, C, H, W) frames to others.
+        cache_features: While the extractor is frozen and nothing is augmented, encode each video once.
+    """
+
+    demo_name = "discs-1"
+    fixed = (*DataModule.fixed, "fps", "frame_rate", "window", "background")
+
+    def __init__(
+        self,
+        image_size: int | list[int] | None = None,
+        whole_picture: bool = False,
+        fps: float | None = None,
+        frame_rate: float | None = None,
+        window: int = 128,
+        background: str | None = None,
+        augment: Callable | None = None,
+        cache_features: bool = True,
+        batch_size: int = 4,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(batch_size=batch_size, **kwargs)
+        require_range("data.fps", fps, 0.001, 1000)
+        require_range("data.frame_rate", frame_rate, 0.001, 10000)
+        require_range("data.window", window, 1)
+        self.size = height_and_width(image_size, "data.image_size")
+        self.whole_picture, self.fps, self.frame_rate, self.window = whole_picture, fps, frame_rate, window
+        self.background = background and plain_label(background)
+        self.augment, self.cache_features = augment, cache_features
+        self.timings: Entries | None = None
+        self.cache: CachedVideos | None = None
+        self.eval_batch_size = 1  # videos are scored whole, and each by itself
+
+    @property
+    def has_segments(self) -> bool:
+        return "spans" in self.index.columns
+
+    def read(self, root: Path) -> Index:
+        if root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and has_times(root):
+            return segments.read_segments(root, self.background)
+        return read_classes(root, VIDEOS)
+
+    def read_inputs(self, path: Path) -> Index:
+        return read_inputs(path, VIDEOS)
+
+    def wishes(self) -> dict[str, Any]:
+        return {
+            "size": self.size,
+            "whole_picture": self.whole_picture,
+            "fps": self.fps,
+            "window": self.window,
+        }
+
+    def make_spec(self) -> DataSpec:
+        spec, dense = super().make_spec(), self.has_segments
+        arrays = [row for row in range(len(self.index)) if self._is_array(row)]
+        require(len(arrays) in (0, len(self.index)), f"{self.index.roots[0]} mixes videos and .npy features.")
+        if arrays:
+            readable = next((row for row in arrays if row not in self.unreadable), arrays[0])
+            spec = replace(spec, encoded=True, channels=read_features(self.index.path(readable)).shape[1])
+        background = spec.classes.index(self.background) if dense and self.background else None
+        return replace(spec, dense=dense, background=background)
+
+    def count_classes(self, rows: Rows) -> Rows:
+        """For timelines, in tenths of a second."""
+        if not self.has_segments:
+            return super().count_classes(rows)
+        seconds: Counter[str] = Counter()
+        for row in rows.tolist():
+            own = segments.seconds_by_label(self.index.columns["spans"][row])
+            seconds.update(own)
+            if self.background and self.timings and (timing := self.timings.get(row)) is not None:
+                seconds[self.background] += max(timing[-1, 0] - own.total(), 0)
+        return np.array([math.ceil(10 * seconds[name]) for name in self.index.classes])
+
+    def label_hashes(self) -> Rows:
+        if not self.has_segments:
+            return super().label_hashes()
+        return hashes([repr(spans).encode() for spans in self.index.columns["spans"]])
+
+    def write_demo(self, folder: Path) -> None:
+        from project.tasks.video.demo import write_discs
+
+        write_discs(folder)
+
+    def demo_root(self, folder: Path) -> Path:
+        return folder / "segments.csv"
+
+    def probe(self, stage: str) -> None:
+        rows = range(len(self.index))
+        folders = [self.index.name(row) for row in rows if self.index.path(row).is_dir()]
+        if 0 < len(folders) < len(rows):
+            log.warning(f"Beside video files, these folders of pictures count as videos: {some(folders)}.")
+        if self.has_segments:  # times mean nothing without the true rate
+            require(self.frame_rate or not folders, "Timed segments of frame folders need data.frame_rate.")
+            require(self.fps or not self._is_array(0), "Timed segments of .npy features need data.fps.")
+        self.timings = cached_timings(self) if stage == "fit" else None
+
+    def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
+        super().serve(model_spec, input_spec)
+        self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
+        self._ids = dict(zip(self.index.classes, self.class_ids.tolist(), strict=False))
+        if not len(self.index.rows("predict")):
+            kinds = ("one label for each video", "timed segments")
+            require(
+                self.has_segments == model_spec.dense,
+                f"The model learned {kinds[model_spec.dense]}, "
+                f"and {self.index.roots[0]} has {kinds[self.has_segments]}.",
+            )
+
+    def _is_array(self, row: int) -> bool:
+        return self.index.name(row).lower().endswith(".npy")
+
+    def steps(self, row: int) -> Steps:
+        path, spec = self.index.path(row), self.input_spec
+        if self._is_array(row) != self.model_spec.encoded:
+            raise UnreadableError(
+                f"{path}: this model takes {'videos' if self._is_array(row) else '.npy features'}."
+            )
+        timing = self.timings.get(row) if self.timings else None
+        return Steps(
+            path, timing_of(path, spec.fps or 1, self.frame_rate) if timing is None else timing, spec
+        )
+
+    def step_labels(self, row: int, steps: Steps) -> NDArray[np.int64]:
+        """A step has the label of its middle frame."""
+        gap = BLANK if self.model_spec.background is None else self.model_spec.background
+        return segments.label_steps(self.index.columns["spans"][row], steps.middles(), self._ids, gap)
+
+    def train_rows(self) -> Rows:
+        """A video stands once for each window that its labelled steps would fill."""
+        rows = self.index.rows("train")
+        if not self.has_segments:
+            return rows
+        if not hasattr(self, "_windows"):
+            self._windows = self._survey_segments()
+        return np.repeat(rows, self._windows[rows])
+
+    def _survey_segments(self) -> Rows:
+        windows, found = np.zeros(len(self.index), np.int64), Counter[str]()
+        for row, spans in enumerate(self.index.columns["spans"]):
+            try:
+                steps = self.steps(row)
+            except UnreadableError as error:
+                self.note_unreadable(row, str(error))
+                continue
+            found += segments.oddities(spans, steps.middles(), steps.duration)
+            windows[row] = math.ceil((self.step_labels(row, steps) != BLANK).sum() / self.window)
+        segments.warn_of_oddities(self.index.roots[0], found, self.background)
+        return windows
+
+    def load(self, row: int, training: bool) -> Sample:
+        steps = self.steps(row)
+        labels = self.step_labels(row, steps) if self.has_segments else None
+        start, stop = self._choose_window(len(steps), labels) if training else (0, len(steps))
+        return {
+            "input": self._input(row, steps, start, stop, training),
+            "target": self.target(row) if labels is None else torch.from_numpy(labels[start:stop]),
+            "length": stop - start,
+            "duration": steps.duration,
+        }
+
+    def _choose_window(self, length: int, labels: NDArray[np.int64] | None) -> tuple[int, int]:
+        """A window around a random labelled step, so that sparse labels waste no batch."""
+        window = min(self.window, length)
+        labelled = np.flatnonzero(labels != BLANK) if labels is not None else ()
+        inside = int(random.choice(labelled)) if len(labelled) else random.randrange(length)
+        start = min(max(inside - random.randrange(window), 0), length - window)
+        return start, start + window
+
+    def _input(self, row: int, steps: Steps, start: int, stop: int, training: bool) -> Tensor | Steps:
+        if self.model_spec.encoded:
+            features = np.array(read_features(steps.path)[start:stop], np.float32)
+            if features.shape[1] != self.model_spec.channels or not np.isfinite(features).all():
+                raise UnreadableError(
+                    f"{steps.path} must hold finite rows of {self.model_spec.channels} numbers."
+                )
+            return torch.from_numpy(features)
+        if self.cache and (cached := self.cache.get(row)) is not None:
+            return torch.tensor(cached[start:stop])
+        if not training and steps.frame_count > STREAM_ABOVE:
+            return steps
+        times, augment = steps.times(start, stop).ravel(), self.augment if training else None
+        if takes_whole_picture(augment):
+            roomy = replace(steps.spec, crop=SPARE)
+            frames = steps.frames(times, lambda *shape: min(shape, covering_size(shape[0], shape[1], roomy)))
+        else:
+            frames = steps.plain_frames(times)
+        assert steps.spec.size is not None
+        return steps.group(apply_augment(augment, stack_pixels(list(frames)), steps.spec.size))
+
+    def collate(self, samples: list[Sample]) -> Batch:
+        inputs, targets, durations = (
+            [sample.pop(key) for sample in samples] for key in ("input", "target", "duration")
+        )
+        dense = isinstance(targets[0], Tensor)
+        return stack(samples) | {
+            "input": inputs if isinstance(inputs[0], Steps) else pad_sequence(inputs, batch_first=True),
+            "target": pad_sequence(targets, True, BLANK) if dense else torch.tensor(targets),
+            # No tensor, so that it is neither rounded with the inputs nor sent to a device without float64.
+            "duration": np.array(durations),
+        }
+
+    def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
+        self.cache, self.loads_quickly = None, self.model_spec.encoded
+        if self.cache_features and encoder is not None and self.augment is None:
+            self.cache, self.loads_quickly = CachedVideos(self, rows), True
+            yield self.cache.job(encoder)
+
+    def strip(self, row: int, count: int = 8, height: int = 90) -> NDArray[np.uint8] | None:
+        return None if self.model_spec.encoded else cached_strip(self, row, count, height)
+
+    def inspect(self, row: int) -> tuple[dict[str, float], Tensor | None]:
+        steps = self.steps(row)
+        if self.model_spec.encoded:
+            self._input(row, steps, 0, len(steps), training=False)
+            return {"seconds": steps.duration}, None
+        for _ in steps:
+            pass
+        middle = np.array([steps.duration / 2])
+        height, width = next(steps.frames(middle, lambda height, width: (height, width))).shape[1:]
+        return {"width": width, "height": height, "seconds": steps.duration}, next(steps.plain_frames(middle))

@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+
+from project.callbacks.figures import add_legend, caption, new_figure, to_png
+from project.core.palette import class_colours
+from project.models.plots import Pictures
+
+COUNT = 3
+
+
+class TimelinePictures(Pictures):
+    """Also draws a few videos' true and predicted labels, as coloured bars under a strip of their frames."""
+
+    def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        rows = trainer.datamodule.index.rows("val")  # type: ignore[attr-defined]
+        self.chosen = set(rows[:: max(len(rows) // COUNT, 1)][:COUNT].tolist())
+        self.videos: list[tuple[int, float, Any]] = []  # row, seconds, and the true and predicted labels
+
+    def on_validation_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, *args: Any) -> None:
+        for place, row in enumerate(batch["index"].tolist() if outputs else ()):
+            if row in self.chosen:
+                both = (batch["target"][place], outputs["logits"][place].argmax(0))
+                bars = np.stack(
+                    [labels.reshape(-1)[: batch["length"][place]].cpu().numpy() for labels in both]
+                )
+                self.videos.append((row, float(batch["duration"][place]), bars))
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self.videos = sorted(self.from_all_processes(trainer, self.videos), key=lambda video: video[0])
+        super().on_validation_end(trainer, pl_module)
+
+    def draw(self, trainer: Any, model: Any) -> None:
+        super().draw(trainer, model)
+        if not self.videos:
+            return
+        data, classes = trainer.datamodule, model.data_spec.classes
+        with new_figure(9, 2.1 * len(self.videos) + 0.4) as figure:
+            panels = figure.subplots(2 * len(self.videos), height_ratios=[2, 1] * len(self.videos))
+            for (row, seconds, bars), above, below in zip(
+                self.videos, panels[::2], panels[1::2], strict=True
+            ):
+                if (strip := data.strip(row) if hasattr(data, "strip") else None) is not None:
+                    above.imshow(strip, aspect="auto")
+                above.set_title(caption(Path(data.index.name(row)).name, 60), loc="left")
+                above.set_axis_off()
+                colours = class_colours(len(classes))[bars]
+                below.imshow(colours, aspect="auto", interpolation="nearest", extent=(0, seconds, 2, 0))
+                below.axhline(1, color="white", linewidth=2)
+                below.set_yticks([0.5, 1.5], ["true", "predicted"])
+                below.xaxis.set_major_formatter("{x:g} s")
+            add_legend(figure, classes, np.concatenate([bars.ravel() for _, _, bars in self.videos]))
+            self.publish(trainer, "val/timelines", to_png(figure))

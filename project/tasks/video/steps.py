@@ -1,0 +1,131 @@
+"""A video as the steps that a model sees: frames or clips at a fixed rate, from a file or a frame folder."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from project.core.errors import UnreadableError
+from project.data.folders import FileKind, entries, suffix_of
+from project.data.images import (
+    PICTURES,
+    centre,
+    fitted_size,
+    open_picture,
+    resize,
+    stack_pixels,
+    to_tensor,
+)
+from project.data.store import file_identity
+from project.spec import InputSpec
+from project.tasks.video import decoding as video_file
+from project.tasks.video.decoding import TOLERANCE, SizeRule, Timing
+
+VIDEOS = FileKind("videos", frozenset([*video_file.SUFFIXES.split(), ".npy"]), PICTURES.suffixes)
+PIECE_FRAMES = 16
+MAX_ASPECT = 16  # a thinner frame is squeezed: scaled whole, it could fill the memory
+
+
+def frame_files(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in entries(folder) if suffix_of(entry.name) in PICTURES.suffixes]
+
+
+def video_identity(path: Path) -> object:
+    return [file_identity(file) for file in frame_files(path)] if path.is_dir() else file_identity(path)
+
+
+def read_features(path: Path) -> NDArray[np.floating]:
+    """The user's own (T, D) features, memory-mapped."""
+    try:
+        features = np.atleast_2d(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (OSError, ValueError, EOFError) as error:
+        raise UnreadableError(f"{path} is not a whole .npy array of numbers.") from error
+    if features.ndim != 2 or not features.size or features.dtype.kind not in "fiu":
+        raise UnreadableError(f"{path} holds {features.dtype} of shape {features.shape}, not (steps, width).")
+    return features
+
+
+def is_video_file(path: Path) -> bool:
+    return not (path.is_dir() or suffix_of(path.name) == ".npy")
+
+
+def timing_of(path: Path, fps: float, frame_rate: float | None) -> Timing:
+    """Features are at `fps`, and so are a folder's frames unless it has a `frame_rate`."""
+    if is_video_file(path):
+        return video_file.read_timing(path)
+    count, rate = (
+        (len(frame_files(path)), frame_rate or fps) if path.is_dir() else (len(read_features(path)), fps)
+    )
+    if not count:
+        raise UnreadableError(f"{path} holds no frames.")
+    return (np.arange(count + 1) / rate)[:, None]
+
+
+class Steps:
+    """Step k holds the frames at the times (k × clip_frames + i) / fps. The last frame fills a short clip."""
+
+    def __init__(self, path: Path, timing: Timing, spec: InputSpec) -> None:
+        self.path, self.timing, self.spec = path, timing, spec
+
+    @property
+    def duration(self) -> float:
+        return float(self.timing[-1, 0])
+
+    @property
+    def frame_count(self) -> int:
+        return max(math.ceil((self.duration - TOLERANCE) * (self.spec.fps or 1)), 1)
+
+    def __len__(self) -> int:
+        return math.ceil(self.frame_count / self.spec.clip_frames)
+
+    def times(self, start: int = 0, stop: int | None = None) -> NDArray[np.float64]:
+        """(T, clip_frames) seconds."""
+        clip = self.spec.clip_frames
+        numbers = np.arange(start * clip, (len(self) if stop is None else stop) * clip)
+        return numbers.clip(max=self.frame_count - 1).reshape(-1, clip) / (self.spec.fps or 1)
+
+    def middles(self) -> NDArray[np.float64]:
+        """The time of each step's middle frame."""
+        return self.times()[:, self.spec.clip_frames // 2]
+
+    def frames(self, times: NDArray[np.float64], size: SizeRule) -> Iterator[Tensor]:
+        """(C, H, W) uint8 frames, all of the size that the rule gives for the first."""
+        chosen: list[tuple[int, int]] = []
+
+        def one_size(height: int, width: int) -> tuple[int, int]:
+            if not chosen:
+                chosen.append(size(min(height, MAX_ASPECT * width), min(width, MAX_ASPECT * height)))
+            return chosen[0]
+
+        if not self.path.is_dir():
+            for frame in video_file.read_frames(
+                self.path, self.timing, times, one_size, self.spec.interpolation
+            ):
+                yield torch.from_numpy(np.ascontiguousarray(frame)).permute(2, 0, 1)
+            return
+        files = frame_files(self.path)
+        for number in video_file.frames_shown(self.timing[:-1, 0], times):
+            with open_picture(files[number]) as picture:
+                pixels = to_tensor(picture.rgb())
+            yield resize(pixels, one_size(*pixels.shape[1:]), self.spec.interpolation)
+
+    def plain_frames(self, times: NDArray[np.float64]) -> Iterator[Tensor]:
+        """Frames as evaluation sees them."""
+        for frame in self.frames(times, lambda height, width: fitted_size(height, width, self.spec)):
+            yield centre(frame, self.spec)
+
+    def group(self, frames: Tensor) -> Tensor:
+        """From (N, C, H, W) frames to steps: themselves, or (T, C, L, H, W) clips."""
+        clip = self.spec.clip_frames
+        return frames if clip == 1 else frames.unflatten(0, (-1, clip)).transpose(1, 2)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """All steps, a few at a time, so that a video of any length fits in memory."""
+        frames, clip = self.plain_frames(self.times().ravel()), self.spec.clip_frames
+        while piece := list(islice(frames, max(PIECE_FRAMES // clip, 1) * clip)):
+            yield self.group(stack_pixels(piece))

@@ -1,0 +1,1 @@
+"""What needs a `Task` and its `DataModule`: checking data, prediction files and ONNX."""

@@ -1,0 +1,105 @@
+"""From a model to an ONNX file that has been checked against it."""
+
+import io
+import json
+import logging
+import shutil
+import warnings
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from project.core.errors import UserError, import_extra, require
+from project.core.files import atomic, writing
+from project.models.task import Task
+
+log = logging.getLogger(__name__)
+MAX_INLINE_BYTES = 2_000_000_000  # of weights; a protobuf file ends at 2 GiB, and the graph needs some room
+TOLERANCE = 1e-3  # as a share of the largest logit
+OPSET = 18
+
+
+def export_onnx(model: Task, path: Path) -> float:
+    """Write the model's `forward`, and return its largest difference from torch on inputs of other shapes."""
+    _, _, onnxscript = (
+        import_extra(name, "export", "Export") for name in ("onnx", "onnxruntime", "onnxscript")
+    )
+    example = model.cpu().eval().example_input()
+    if example is None:
+        raise UserError(f"{type(model).__name__} cannot be exported, because it defines no example_input.")
+    graph = _convert(model, example)
+    graph.metadata_props.update({key: json.dumps(value) for key, value in _metadata(model).items()})
+    size = sum(weight.const_value.nbytes for weight in graph.graph.initializers.values())
+    weights = f"{path.name}.data" if size > MAX_INLINE_BYTES else None
+    with TemporaryDirectory() as folder, ExitStack() as outputs:
+        draft = Path(folder, "draft")
+        with writing(draft.parent):
+            onnxscript.ir.save(graph, draft, format="protobuf", external_data=weights)
+        worst = _compare(model, example, draft)
+        # Neither file replaces an older one until both are whole.
+        for written in draft.parent.iterdir():
+            target = path if written == draft else path.with_name(written.name)
+            with written.open("rb") as content:
+                shutil.copyfileobj(content, outputs.enter_context(atomic(target)))
+    if weights:
+        log.info(f"The weights are too large for one ONNX file. Keep {weights} beside {path.name}.")
+    return worst
+
+
+def _compare(model: Task, example: Tensor, file: Path) -> float:
+    from onnxruntime import InferenceSession
+
+    session = InferenceSession(file, providers=["CPUExecutionProvider"])
+    worst = 0.0
+    for trial in _other_shapes(example, list(model.free_axes)):
+        with torch.no_grad():
+            expected = model(trial)
+        found = torch.from_numpy(session.run(None, {"input": trial.numpy()})[0])
+        difference = float((found - expected).abs().max()) if found.shape == expected.shape else float("inf")
+        require(
+            difference <= TOLERANCE * max(float(expected.abs().max()), 1),
+            f"The ONNX model differs from torch by {difference:.3g} at shape {tuple(trial.shape)}. "
+            "It was not written.",
+        )
+        worst = max(worst, difference)
+    return worst
+
+
+def _convert(model: Task, example: Tensor) -> Any:
+    names: dict[str, Any] = {"input_names": ["input"], "output_names": ["logits"], "opset_version": OPSET}
+    logging.disable(logging.WARNING)  # the exporter reports every operator that it does not need
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            program = torch.onnx.export(model, (example,), dynamic_shapes=(model.free_axes,), **names)
+            return program.model  # type: ignore[union-attr]
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().splitlines()[0][:300]
+        raise UserError(f"This model cannot be written as ONNX: {reason}") from error
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _metadata(model: Task) -> dict[str, Any]:
+    data, inputs = model.data_spec, asdict(model.input_spec)
+    values = {"classes": data.classes, "input_size": inputs["size"], "mask_values": data.mask_values}
+    wanted = ("crop", "crop_mode", "mean", "interpolation", *(("fps", "clip_frames") if data.window else ()))
+    return values | {name: inputs[name] for name in wanted} | ({"window": data.window} if data.window else {})
+
+
+def _other_shapes(example: Tensor, axes: list[int]) -> list[Tensor]:
+    """The example with every free axis shorter, and with every one longer."""
+    shorter = longer = example
+    for axis in axes:
+        length = example.shape[axis]
+        shorter = shorter.narrow(axis, 0, length // 2)
+        longer = torch.cat([longer, longer.narrow(axis, 0, length // 3 + 1).flip(-1)], axis)
+    return [shorter.contiguous(), longer]
