@@ -22,7 +22,7 @@ class DataSpec:
     class_counts: list[int] | None = None  # in the training split
     mean: list[float] | None = None  # the data's own normalisation, which beats the backbone's
     std: list[float] | None = None
-    # Wishes from the data's config, which beat the backbone's own.
+    # From the data's config. These beat the backbone's own.
     size: tuple[int, int] | None = None
     whole_picture: bool = False
     fps: float | None = None
@@ -35,13 +35,13 @@ class InputSpec:
     """What the model tells the loaders."""
 
     size: tuple[int, int] | None = None  # height and width; None takes any
-    crop: float | None = 1.0  # the central share that evaluation keeps; None resizes the whole picture
+    crop: float | None = 1.0  # the central share that evaluation keeps; None resizes the whole image
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     fps: float | None = None
     clip_frames: int = 1  # frames in one step of a video
-    # How a picture is fitted before `crop`: `center` by its shorter side, `border` by its longer one, with
+    # How an image is fitted before `crop`: `center` by its shorter side, `border` by its longer one, with
     # the mean colour around it, and `squash` by both.
     crop_mode: str = "center"
     feature_axis: int | None = None  # of the net's output, whose others are averaged; None finds it out

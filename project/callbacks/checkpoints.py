@@ -47,7 +47,7 @@ class Checkpoints(Checkpoint):
         self.monitor = self.monitor or getattr(pl_module, "monitor", "val/loss")
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        has_best = ranks.largest(trainer.is_global_zero and (self.folder / "best.ckpt").exists())
+        has_best = ranks.maximum(trainer.is_global_zero and (self.folder / "best.ckpt").exists())
         if not has_best or self.best.get("monitor") != self.monitor:
             self.best = {}
 
@@ -106,7 +106,7 @@ class Checkpoints(Checkpoint):
             if periodic:
                 for logger in trainer.loggers:
                     logger.after_save_checkpoint(self)  # type: ignore[arg-type]
-        ranks.largest(0)  # nobody may leave before the files are whole
+        ranks.barrier()  # nobody may leave before the files are whole
 
     def _prune(self) -> None:
         for path in periodic_checkpoints(self.folder)[self.keep :] if self.keep is not None else ():

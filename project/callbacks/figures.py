@@ -60,7 +60,7 @@ def show_pixels(axes: Any, pixels: Any, title: str = "") -> None:
     axes.set_axis_off()
 
 
-def picture_grid(images: list[Any], titles: list[str], columns: int = 3, if_empty: str = "") -> bytes:
+def image_grid(images: list[Any], titles: list[str], columns: int = 3, if_empty: str = "") -> bytes:
     """Small, so that its titles can still be read in one of TensorBoard's cards."""
     rows = max(math.ceil(len(images) / columns), 1)
     with new_figure(1.4 * columns, 1.5 * rows, layout=None) as figure:

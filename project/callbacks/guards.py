@@ -44,7 +44,7 @@ class FiniteLoss(pl.Callback):
         self._check_losses(trainer)
         # The last step's gradient can spoil the weights though its loss was finite.
         weights = [value for value in pl_module.state_dict().values() if value.is_floating_point()]
-        if ranks.largest(
+        if ranks.maximum(
             not torch.stack([value.sum(dtype=torch.float32) for value in weights]).isfinite().all()
         ):
             raise _failure(f"The weights are no longer finite after step {trainer.global_step}.")
@@ -52,7 +52,7 @@ class FiniteLoss(pl.Callback):
     def _check_losses(self, trainer: Any) -> None:
         unread, self._unread = self._unread, []
         finite = torch.stack([loss for _, loss, _ in unread]).isfinite().tolist() if unread else []
-        if not ranks.largest(not all(finite)):
+        if not ranks.maximum(not all(finite)):
             return
         own = []
         if not all(finite):

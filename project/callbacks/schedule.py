@@ -96,5 +96,5 @@ def _share_of_time(trainer: pl.Trainer) -> float:
     for timer in trainer.callbacks:  # type: ignore[attr-defined]
         if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
             spent = timer.time_elapsed()
-            return ranks.largest(round(1e9 * min(spent / (spent + left), 1))) / 1e9  # one clock for all
+            return ranks.maximum(round(1e9 * min(spent / (spent + left), 1))) / 1e9  # one clock for all
     return 0.0  # a run without an end stays at its beginning

@@ -188,7 +188,7 @@ class Plateau(Schedule):
         return max(base * self.factor**self.cuts, min(self.floor, base))
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        if not (trainer.enable_validation and ranks.largest(len(trainer.datamodule.index.rows("val")))):  # type: ignore[attr-defined]
+        if not (trainer.enable_validation and ranks.maximum(len(trainer.datamodule.index.rows("val")))):  # type: ignore[attr-defined]
             raise SharedError("Plateau needs validation, and this run has none. Choose another schedule.")
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:

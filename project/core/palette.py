@@ -1,4 +1,4 @@
-"""The colours of classes, the same in every picture."""
+"""The colours of classes, the same in every image."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,8 +16,8 @@ def class_colours(count: int) -> NDArray[np.uint8]:
     return (255 * np.vstack([np.vstack([table, more])[:count], [0.95] * 3])).astype(np.uint8)
 
 
-def mask_picture(labels: NDArray[Any], class_values: Sequence[int]) -> Image.Image:
-    """A picture that holds each class's value. Its palette makes them visible."""
+def mask_image(labels: NDArray[Any], class_values: Sequence[int]) -> Image.Image:
+    """An image that holds each class's value. Its palette makes them visible."""
     values = np.array(class_values)
     if values.max() > 255:
         return Image.fromarray(values.astype(np.uint16)[labels])

@@ -29,10 +29,19 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def largest(value: int) -> int:
+def maximum(value: int) -> int:
     """The largest of every process's value. All processes must call this together."""
     if world_size() == 1:
         return value
     shared = torch.tensor(value)
     dist.all_reduce(shared, dist.ReduceOp.MAX, group=_cpu_group())
     return int(shared)
+
+
+def anyone(condition: object) -> bool:
+    """Whether the condition holds on any process. All processes must call this together."""
+    return bool(maximum(int(bool(condition))))
+
+
+def barrier() -> None:
+    maximum(0)

@@ -49,7 +49,7 @@ def deferred() -> Iterator[None]:
 
 def requested() -> int:
     """The stop signal that any process has received, or 0. All processes must call this together."""
-    return ranks.largest(_received[0] if _received else 0)
+    return ranks.maximum(_received[0] if _received else 0)
 
 
 class WorkerShield:

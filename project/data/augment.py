@@ -12,16 +12,16 @@ from project.core.errors import require, require_range
 from project.data.images import resize
 
 SPARE = 0.7  # pixels kept for cropping are so large that this share of each side needs no enlarging
-Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
+Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the image
 
 
 class Augment(Recorded):
-    """Random changes to training pictures. All frames of a clip get the same ones.
+    """Random changes to training images. All frames of a clip get the same ones.
 
     Args:
-        crop_scale: The least and the most of a picture's area that a random crop keeps. Unset, pictures are
+        crop_scale: The least and the most of an image's area that a random crop keeps. Unset, images are
             cropped as in evaluation.
-        flip: Mirror half of the pictures, left to right.
+        flip: Mirror half of the images, left to right.
         color_jitter: How far brightness, contrast and saturation vary, as a share.
         trivial_augment: Apply one of TrivialAugment's operations.
     """

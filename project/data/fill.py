@@ -36,7 +36,7 @@ class FillCaches(pl.Callback):
                     log.info(f"Cached {job.title}: {found}, in {job.store.folder}")
                 elif trainer.num_nodes > 1:  # a machine with its own cache folder lacks the others' share
                     rank, processes = trainer.local_rank, trainer.num_devices
-                if not ranks.largest(len(missing)):
+                if not ranks.maximum(len(missing)):
                     break
                 # Divided by place in the full list, on which all processes agree.
                 failed = _make(job, missing[missing % processes == rank], trainer.is_global_zero)
@@ -66,7 +66,7 @@ def _make(job: Any, places: Any, show: bool) -> list[int]:
             if (number := signals.requested()) or not any(busy):
                 break
     if number:
-        ranks.largest(0)  # the first process to exit may end the others, before they have listed their work
+        ranks.barrier()  # the first process to exit may end the others, before they have listed their work
         raise Stopped(number)
     return [place for place in places.tolist() if place not in done]
 

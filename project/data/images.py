@@ -1,4 +1,4 @@
-"""Decoding pictures: upright, RGB and eight bits, whatever the file holds."""
+"""Decoding images: upright, RGB and eight bits, whatever the file holds."""
 
 import functools
 import io
@@ -25,7 +25,7 @@ MAX_PIXELS = 250_000_000  # above the 200 million of the largest phone cameras
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 HEIC_SUFFIXES = frozenset({".heic", ".heif"})
 SUFFIXES = ".jpg .jpeg .jpe .jfif .mpo .png .gif .bmp .tif .tiff .webp .avif .ppm .pgm .pbm"
-PICTURES = FileKind("images", frozenset(SUFFIXES.split()) | HEIC_SUFFIXES)
+IMAGES = FileKind("images", frozenset(SUFFIXES.split()) | HEIC_SUFFIXES)
 # Only these are tried: some of Pillow's other readers start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
 ORIENTATION_TAG, BITS_TAG = 0x0112, 0x0102
@@ -40,14 +40,14 @@ TURNS = {
 }
 
 
-class Picture:
+class ImageFile:
     """An opened file whose pixels are not decoded yet."""
 
     def __init__(self, image: Image.Image) -> None:
         self.image = image
         try:  # Pillow turns a TIFF upright by itself
             self.orientation = 1 if image.format == "TIFF" else int(image.getexif().get(ORIENTATION_TAG, 1))
-        except (SyntaxError, ValueError, TypeError):  # damaged notes on a whole picture
+        except (SyntaxError, ValueError, TypeError):  # damaged notes on a whole image
             self.orientation = 1
         self.width, self.height = image.size[::-1] if self.orientation in (5, 6, 7, 8) else image.size
 
@@ -65,11 +65,11 @@ def turn(image: Image.Image, orientation: int) -> Image.Image:
 
 @functools.cache
 def enable_heic() -> None:
-    import_extra("pillow_heif", "heic", "Reading HEIC photos").register_heif_opener()
+    import_extra("pillow_heif", "heic", "Reading HEIC images").register_heif_opener()
 
 
 @contextmanager
-def open_picture(source: Path | bytes, name: object = None) -> Iterator[Picture]:
+def open_image(source: Path | bytes, name: object = None) -> Iterator[ImageFile]:
     """Open a file, or the bytes of one. Failing to decode it within the block raises `UnreadableError`."""
     try:
         with (
@@ -83,7 +83,7 @@ def open_picture(source: Path | bytes, name: object = None) -> Iterator[Picture]
             image = Image.open(file, formats=[kind for kind in FORMATS if kind in Image.OPEN])
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            yield Picture(image)
+            yield ImageFile(image)
     except UserError:
         raise
     except Image.DecompressionBombError as error:
@@ -101,7 +101,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def _white_level(image: Image.Image, brightest: float) -> int:
-    """Sixteen bits are taken to be used in full. No picture fills 32, so there the values must tell."""
+    """Sixteen bits are taken to be used in full. No image fills 32, so there the values must tell."""
     if image.mode == "F":
         return 1 if brightest <= 1 else 255
     has_32_bits = getattr(image, "tag_v2", {}).get(BITS_TAG) == (32,)
@@ -137,13 +137,13 @@ def resize(pixels: Tensor, size: tuple[int, int], interpolation: str = "bilinear
     return F.interpolate(batch, size, mode=mode, antialias=True).reshape(*pixels.shape[:-2], *size)
 
 
-def stack_pixels(pictures: list[Tensor]) -> Tensor:
+def stack_pixels(images: list[Tensor]) -> Tensor:
     """(N, C, H, W), with the channels still last in memory."""
-    return default_collate([picture.permute(1, 2, 0) for picture in pictures]).permute(0, 3, 1, 2)
+    return default_collate([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)
 
 
 def covering_size(height: int, width: int, spec: InputSpec) -> tuple[int, int]:
-    """The least size, in the picture's proportions, that covers the view. The rounding is timm's."""
+    """The least size, in the image's proportions, that covers the view. The rounding is timm's."""
     assert spec.size is not None
     if spec.crop is None:
         return spec.size
@@ -154,7 +154,7 @@ def covering_size(height: int, width: int, spec: InputSpec) -> tuple[int, int]:
 
 
 def fitted_size(height: int, width: int, spec: InputSpec) -> tuple[int, int]:
-    """What evaluation resizes a picture to, before `centre` cuts or pads it."""
+    """What evaluation resizes an image to, before `centre` cuts or pads it."""
     assert spec.size is not None
     if spec.crop is None or spec.crop_mode == "center":
         return covering_size(height, width, spec)

@@ -95,9 +95,9 @@ class DataModule(ServingModule):
 
     def make_spec(self) -> DataSpec:
         counts = self.count_classes(self.index.rows("train")).tolist()
-        return DataSpec(self.index.classes, class_counts=counts, **self.wishes())
+        return DataSpec(self.index.classes, class_counts=counts, **self.configured_spec())
 
-    def wishes(self) -> dict[str, Any]:
+    def configured_spec(self) -> dict[str, Any]:
         """The fields of the spec that come from this module's arguments, not from its files."""
         return {}
 
@@ -119,7 +119,7 @@ class DataModule(ServingModule):
         """Look at the files, as far as that is cheap, so that a bad one is found before training."""
 
     def inspect(self, row: int) -> tuple[dict[str, float], torch.Tensor | None]:
-        """For `check`: read all of a sample. Return its sizes by name, and a picture of it, if any."""
+        """For `check`: read all of a sample. Return its sizes by name, and an image of it, if any."""
         self.load(row, training=False)
         return {}, None
 

@@ -62,7 +62,7 @@ class TrainBatches(DistributedSampler[Draw]):
         self.joint_size = batch_size * shard.size
         self.with_replacement = batches is not None or chances is not None
         own_batches = batches or math.ceil(len(rows) / self.joint_size)
-        self.batches = ranks.largest(own_batches)
+        self.batches = ranks.maximum(own_batches)
         full = self.with_replacement or own_batches < self.batches
         self.samples = self.batches * self.joint_size if full else len(rows)
         self.epoch = 0
@@ -105,7 +105,7 @@ class EvalBatches(DistributedSampler[Draw]):
         self.rows, self.batch_size, self.shard = rows, batch_size, shard
         own_batches = math.ceil(len(rows) / (batch_size * shard.size))
         self.shuffle, self.num_replicas = False, 1  # Lightning reads these, to warn of shuffling and padding
-        self.batches = own_batches if alone else ranks.largest(own_batches)
+        self.batches = own_batches if alone else ranks.maximum(own_batches)
 
     def __len__(self) -> int:
         return self.batches

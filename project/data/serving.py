@@ -94,7 +94,7 @@ class ServingModule(Recorded, pl.LightningDataModule):
         )
 
     def val_dataloader(self) -> Any:
-        return self.eval_loader("val") if ranks.largest(len(self.index.rows("val"))) else []
+        return self.eval_loader("val") if ranks.maximum(len(self.index.rows("val"))) else []
 
     def test_dataloader(self) -> DataLoader[Batch]:
         return self.eval_loader("test")
@@ -121,7 +121,7 @@ class ServingModule(Recorded, pl.LightningDataModule):
     def _shard(self) -> Shard:
         return self.sharding.shard(self.trainer) if self.trainer else Shard()
 
-    def admit(self, batch: Batch) -> Batch:
+    def report_problems(self, batch: Batch) -> Batch:
         """Act on what went wrong while a batch was loaded."""
         if "error" in batch:
             raise UserError(batch["error"])
@@ -142,7 +142,7 @@ class ServingModule(Recorded, pl.LightningDataModule):
         return sorted({*met, *self.skipped_earlier})
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        self.admit(batch)
+        self.report_problems(batch)
         if batch["seed"] is not None:
             reseed(batch["seed"], device)
         if device.type == "cpu":

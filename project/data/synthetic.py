@@ -18,9 +18,9 @@ class SyntheticData(DataModule):
     """Noise with arbitrary labels, to try a recipe or to time a model. It touches no disk.
 
     Args:
-        shape: Of one sample: a picture [C, H, W], T steps of video [T, C, H, W], or features [T, D].
+        shape: Of one sample: an image [C, H, W], T steps of video [T, C, H, W], or features [T, D].
         num_classes: The number of classes.
-        dense: A label for each pixel of a picture, or for each step of a video.
+        dense: A label for each pixel of an image, or for each step of a video.
         samples: Training samples. Validation and test each have a quarter as many.
     """
 

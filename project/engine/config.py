@@ -18,7 +18,7 @@ from project.core.errors import UserError, require, require_range, suggest
 from project.core.files import expand, require_apart
 from project.core.output import quiet_libraries
 from project.data.module import DataModule
-from project.engine.merge import Typed, lay_arguments, with_defaults
+from project.engine.merge import Typed, merge_arguments, with_defaults
 from project.engine.yaml_text import read_yaml
 from project.models.plots import Pictures
 from project.models.task import Task
@@ -85,7 +85,7 @@ def read_config(request: Request, stored: Config | None = None) -> Config:
     config["trainer"]["init_args"] = dict(TRAINER_DEFAULTS)
     for source, layer in layers(request):
         try:
-            config = lay_arguments(Keys, config, layer)
+            config = merge_arguments(Keys, config, layer)
         except UserError as error:
             raise UserError(f"{source}{error}") from error
     for name in ("model", "data"):

@@ -23,7 +23,7 @@ class Typed(str):
     """A value from the command line. Its key's type decides whether it is read as YAML or as text."""
 
 
-def lay_arguments(
+def merge_arguments(
     cls: type, below: dict[str, Any], layer: dict[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
     """The arguments of `cls` after one more layer. `a.b: 1` means `a: {b: 1}`, and `a+` adds to a list."""
@@ -32,7 +32,7 @@ def lay_arguments(
         name, dot, rest = written.partition(".")
         value = {rest: value} if dot else value
         if name in ("init_args", "dict_kwargs") and isinstance(value, dict | None):
-            merged = lay_arguments(cls, merged, value or {}, prefix)
+            merged = merge_arguments(cls, merged, value or {}, prefix)
             continue
         name, appends = name.removesuffix("+"), name.endswith("+")
         if name not in known and "**" not in known:
@@ -41,16 +41,16 @@ def lay_arguments(
         earlier = merged.get(name, _plain_default(default))
         if appends:
             value = _read(value, annotation)
-            added = _lay(None, value if isinstance(value, list) else [value], annotation, prefix + name)
+            added = _merge(None, value if isinstance(value, list) else [value], annotation, prefix + name)
             merged[name] = (
                 [earlier] if is_node(earlier) else earlier if isinstance(earlier, list) else []
             ) + added
         else:
-            merged[name] = _lay(earlier, value, annotation, prefix + name)
+            merged[name] = _merge(earlier, value, annotation, prefix + name)
     return merged
 
 
-def _lay(below: Any, value: Any, annotation: Any, key: str) -> Any:
+def _merge(below: Any, value: Any, annotation: Any, key: str) -> Any:
     typed, value = value, _read(value, annotation)
     accepted = schema.accepted_classes(annotation)
     only_classes = {str, float, int}.isdisjoint(schema.options(annotation))
@@ -61,24 +61,27 @@ def _lay(below: Any, value: Any, annotation: Any, key: str) -> Any:
     ):
         value = {"class_path": value}
     if is_node(value):
-        return _lay_node(below, value, annotation, key)
+        return _merge_node(below, value, annotation, key)
     if isinstance(value, dict) and isinstance(below, list) and below and is_node(below[-1]):
-        return [*below[:-1], _lay_node(below[-1], value, Any, key)]  # --trainer.callbacks.KEY: the newest one
+        return [
+            *below[:-1],
+            _merge_node(below[-1], value, Any, key),
+        ]  # --trainer.callbacks.KEY: the newest one
     if isinstance(value, dict) and is_node(below):
-        return _lay_node(below, value, annotation, key)
+        return _merge_node(below, value, annotation, key)
     if isinstance(value, dict) and accepted and not schema.fits(value, annotation):
         base = accepted[0]
         require(base is not object and not base.__module__.startswith("torch"), f"{key} needs a class_path.")
-        return _lay_node(None, {"class_path": describe(base)["class_path"], **value}, annotation, key)
+        return _merge_node(None, {"class_path": describe(base)["class_path"], **value}, annotation, key)
     items = schema.item_annotation(annotation)
     if isinstance(value, list) and (schema.accepted_classes(items) or any(map(is_node, value))):
-        return [_lay(None, item, items, key) for item in value]
+        return [_merge(None, item, items, key) for item in value]
     if isinstance(value, dict) and isinstance(below, dict):
         value = below | value
     return _checked(value, typed, annotation, key)
 
 
-def _lay_node(below: Any, value: dict[str, Any], annotation: Any, key: str) -> dict[str, Any]:
+def _merge_node(below: Any, value: dict[str, Any], annotation: Any, key: str) -> dict[str, Any]:
     arguments = below["init_args"] if is_node(below) else {}
     if "class_path" in value:
         cls = schema.find_class(str(value["class_path"]), annotation, key)
@@ -91,7 +94,7 @@ def _lay_node(below: Any, value: dict[str, Any], annotation: Any, key: str) -> d
         if dropped := [f"{name} {item}" for name, item in arguments.items() if name not in again]:
             log.info(f"{key} is now {cls.__name__}, and does not take over: {', '.join(dropped)[:300]}.")
         arguments = {}
-    return {"class_path": path, "init_args": lay_arguments(cls, arguments, layer, f"{key}.")}
+    return {"class_path": path, "init_args": merge_arguments(cls, arguments, layer, f"{key}.")}
 
 
 def _continues(cls: type, earlier: type) -> bool:

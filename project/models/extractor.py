@@ -55,7 +55,7 @@ class FeatureClassifier(Task):
 
     def create_backbone(self, data: DataSpec, **options: Any) -> Backbone:
         source, pretrained, _ = self._sources
-        pretrained = False if self.weights_follow else pretrained
+        pretrained = False if self.skip_download else pretrained
         return Backbone.create(source, pretrained, data, blueprint=self.blueprint, **options)
 
     def on_built(self) -> None:

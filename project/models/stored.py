@@ -30,7 +30,7 @@ class StoredModule(Recorded, pl.LightningModule):
         super().__init__()
         self.built = False
         self.blueprint = Blueprint()
-        self.weights_follow = False  # a checkpoint will supply them, so `build` need download none
+        self.skip_download = False  # a checkpoint will supply them, so `build` need download none
 
     def build(self, data: DataSpec) -> InputSpec | None:
         """Create the net. Return what it needs of the loaders, if anything."""
@@ -64,7 +64,7 @@ class StoredModule(Recorded, pl.LightningModule):
 
     def connect_untrained(self, data: Any) -> None:
         """Build a net that `comes_trained`, and so brings its own classes."""
-        self.data_spec = DataSpec([], **data.wishes())
+        self.data_spec = DataSpec([], **data.configured_spec())
         self.connect()
 
     def on_built(self) -> None:
@@ -87,7 +87,7 @@ class StoredModule(Recorded, pl.LightningModule):
         stored, spec = _blueprint(checkpoint), checkpoint.get("input_spec")
         is_older = stored.format_1 and not self.blueprint.format_1
         if self.built and is_older and spec and InputSpec(**spec) != self.input_spec:
-            self.blueprint, self.built, self.weights_follow = stored, False, True
+            self.blueprint, self.built, self.skip_download = stored, False, True
             del self.input_spec
             self.configure_model()
 
@@ -96,7 +96,7 @@ class StoredModule(Recorded, pl.LightningModule):
         self.data_spec = DataSpec(**checkpoint["data_spec"])
         if checkpoint["input_spec"] is not None:
             self.input_spec = InputSpec(**checkpoint["input_spec"])
-        self.blueprint, self.weights_follow = _blueprint(checkpoint), True
+        self.blueprint, self.skip_download = _blueprint(checkpoint), True
         self.connect()
         try:
             self.load_state_dict(checkpoint["state_dict"])
@@ -130,7 +130,7 @@ class StoredModule(Recorded, pl.LightningModule):
 
     def start_from(self, checkpoint: dict[str, Any], data: Any) -> None:
         """Take another run's weights. The class layer stays fresh unless the classes are the same."""
-        self.blueprint, self.weights_follow = Blueprint(_blueprint(checkpoint).timm_models), True
+        self.blueprint, self.skip_download = Blueprint(_blueprint(checkpoint).timm_models), True
         self.connect(data)
         same_classes = checkpoint["data_spec"]["classes"] == self.data_spec.classes
         own, theirs = self.state_dict(), checkpoint["state_dict"]

@@ -15,7 +15,7 @@ from project.spec import Blueprint, DataSpec, InputSpec
 
 
 class Backbone(nn.Module):
-    """A network and its preprocessing: from pictures (B, C, H, W) or clips (B, C, L, H, W) to (B, width)."""
+    """A network and its preprocessing: from images (B, C, H, W) or clips (B, C, L, H, W) to (B, width)."""
 
     def __init__(self, net: nn.Module, spec: InputSpec, finds_axis: bool = True) -> None:
         super().__init__()
@@ -55,8 +55,8 @@ class Backbone(nn.Module):
             spec = zoo.timm_input_spec(net)
         if blueprint.format_1:
             spec = replace(spec, crop_mode="center", feature_axis=None)
-        wishes: dict[str, Any] = {"size": data.size, "fps": data.fps, "clip_frames": clip_frames}
-        spec = replace(spec, **{name: value for name, value in wishes.items() if value})
+        configured: dict[str, Any] = {"size": data.size, "fps": data.fps, "clip_frames": clip_frames}
+        spec = replace(spec, **{name: value for name, value in configured.items() if value})
         return cls(net, replace(spec, crop=None) if data.whole_picture else spec, not blueprint.format_1)
 
     def example(self, count: int = 2) -> Tensor:
@@ -98,7 +98,7 @@ class Backbone(nn.Module):
         self._fast = []
 
     def fingerprint(self) -> str:
-        """Changes whenever the features of a given picture could."""
+        """Changes whenever the features of a given image could."""
         digest = hashlib.blake2b(f"{self.net} {source_code(self.net)} {self.spec}".encode(), digest_size=16)
         for name, tensor in self.net.state_dict().items():
             digest.update(name.encode())

@@ -25,10 +25,10 @@ class GridMeans(nn.Module):
 
 
 class ConvNet(Recorded, nn.Module):
-    """A small convolutional backbone for small pictures, to train from scratch.
+    """A small convolutional backbone for small images, to train from scratch.
 
     Args:
-        widths: Channels of each stage. The picture is halved after each.
+        widths: Channels of each stage. The image is halved after each.
         depth: Convolutions in a stage.
         grid: Features are averaged over this many cells a side, which keeps a coarse sense of place.
     """

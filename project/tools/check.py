@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from project.callbacks.bars import counting
-from project.callbacks.figures import caption, picture_grid
+from project.callbacks.figures import caption, image_grid
 from project.cli.arguments import Request
 from project.core.errors import UserError, collecting, some
 from project.core.files import expand, write_atomically
@@ -23,7 +23,7 @@ from project.engine.config import build, read_config
 from project.spec import BLANK
 
 log = logging.getLogger(__name__)
-SHEET_PICTURES, SHEET_COLUMNS = 32, 8
+SHEET_IMAGES, SHEET_COLUMNS = 32, 8
 MAX_LISTED = 50  # sets of identical files
 ROWS_PER_WORKER = 64  # fewer are read sooner than a worker starts
 
@@ -59,7 +59,7 @@ def run(request: Request) -> int:
     model, data = build(config["model"]), build(config["data"])
     with collecting() as problems:
         data.setup("fit")
-        model.weights_follow = True  # only its preprocessing matters here, so nothing is downloaded
+        model.skip_download = True  # only its preprocessing matters here, so nothing is downloaded
         model.connect(data)
         findings = _read_everything(data)
         _report_counts(data)
@@ -76,9 +76,7 @@ def run(request: Request) -> int:
 def _read_everything(data: DataModule) -> list[Finding]:
     rows = np.setdiff1d(np.arange(len(data.index)), list(data.unreadable))
     by_class = rows[np.argsort(data.index.labels[rows], kind="stable")]
-    pictured = set(
-        by_class[np.linspace(0, len(rows) - 1, min(SHEET_PICTURES, len(rows))).astype(int)].tolist()
-    )
+    pictured = set(by_class[np.linspace(0, len(rows) - 1, min(SHEET_IMAGES, len(rows))).astype(int)].tolist())
     slow = data.spec.window is not None  # a single video is worth a worker
     workers = min(available_cores(), len(rows) // (1 if slow else ROWS_PER_WORKER))
     draws = np.array_split(rows, max(len(rows) // (1 if slow else 16), 1))
@@ -148,6 +146,6 @@ def _write_sheet(data: DataModule, findings: list[Finding], output: str) -> None
 
     shown = sorted((f for f in findings if f.picture is not None), key=lambda f: data.index.labels[f.row])
     if shown:
-        sheet = picture_grid([f.picture for f in shown], [title(f.row) for f in shown], SHEET_COLUMNS)
+        sheet = image_grid([f.picture for f in shown], [title(f.row) for f in shown], SHEET_COLUMNS)
         write_atomically(expand(output), sheet)
         log.info(f"Samples as the model will see them: {output}")

@@ -43,9 +43,9 @@ class PredictionWriter(pl.Callback):
         require_apart(self.table, *self.index.roots, self.index.path(0))
         if self.table != self.output:
             sources = {os.path.realpath(self.index.path(row)) for row in range(len(self.index))}
-            existing = [path for name in self._picture_names if (path := self.output / name).exists()]
+            existing = [path for name in self._mask_names if (path := self.output / name).exists()]
             earlier_output = self.table.exists() and sources.isdisjoint(map(os.path.realpath, existing))
-            if ranks.largest(bool(existing) and not earlier_output):
+            if ranks.maximum(bool(existing) and not earlier_output):
                 raise SharedError(
                     f"The masks would overwrite pictures in {self.output}. Name another output."
                 )
@@ -90,11 +90,11 @@ class PredictionWriter(pl.Callback):
             return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
         png = io.BytesIO()
         value.save(png, "PNG")
-        write_atomically(self._drafts / self._picture_names[sample], png.getbuffer())
-        return self._picture_names[sample]
+        write_atomically(self._drafts / self._mask_names[sample], png.getbuffer())
+        return self._mask_names[sample]
 
     @cached_property
-    def _picture_names(self) -> list[str]:
+    def _mask_names(self) -> list[str]:
         """A name inside the output folder for each input. Inputs that share a stem keep their suffixes."""
         paths = [PurePosixPath(self.index.name(row)) for row in range(len(self.index))]
         paths = [
@@ -124,12 +124,12 @@ class PredictionWriter(pl.Callback):
                 for row in map(json.loads, self._rows):
                     table.writerow(escape_cell(str(row.get(name, ""))) for name in columns)
                 file.flush()
-                self._move_pictures()
+                self._move_masks()
         finally:
             self.on_exception()
 
-    def _move_pictures(self) -> None:
-        for name in self._picture_names if self.table != self.output else ():
+    def _move_masks(self) -> None:
+        for name in self._mask_names if self.table != self.output else ():
             if (self._drafts / name).exists():
                 (self.output / name).parent.mkdir(parents=True, exist_ok=True)
                 (self._drafts / name).replace(self.output / name)

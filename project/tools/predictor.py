@@ -87,7 +87,7 @@ def restore(model: Task, data: DataModule, checkpoint: dict[str, Any]) -> Task:
     require(
         isinstance(model, Task) and isinstance(data, DataModule), "The checkpoint names no model or no data."
     )
-    spec = checkpoint["data_spec"] | data.wishes()
+    spec = checkpoint["data_spec"] | data.configured_spec()
     if spec != checkpoint["data_spec"]:
         checkpoint = checkpoint | {"data_spec": spec, "input_spec": None}
     return model.restore(checkpoint)

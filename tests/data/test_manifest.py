@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from project import UserError
 from project.core.text import escape_cell
-from project.data.images import PICTURES
+from project.data.images import IMAGES
 from project.data.sources.manifest import read_classes, read_inputs
 from project.data.table import parse_time
 from project.tasks.video.segments import read_segments
@@ -30,7 +30,7 @@ def table(text, encoding="utf-8"):
 
 
 def pairs(path):
-    index = read_classes(path, PICTURES)
+    index = read_classes(path, IMAGES)
     return [(index.name(row), index.classes[label]) for row, label in enumerate(index.labels)]
 
 
@@ -184,4 +184,4 @@ def test_times_in_another_unit_are_refused():
 
 
 def test_a_list_of_inputs_may_have_commas_in_its_paths():
-    assert read_inputs(table("path\nin/a,b.png\nin/c.png"), PICTURES).name(0) == "in/a,b.png"
+    assert read_inputs(table("path\nin/a,b.png\nin/c.png"), IMAGES).name(0) == "in/a,b.png"

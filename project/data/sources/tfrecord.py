@@ -1,4 +1,4 @@
-"""Pictures in TFRecord shards, without TensorFlow. Once indexed, a record is sampled like any file.
+"""Images in TFRecord shards, without TensorFlow. Once indexed, a record is sampled like any file.
 
 A record is its length (8 bytes), a checksum of that (4), a serialised `Example`, and its checksum (4).
 """
@@ -21,7 +21,7 @@ from project.data.index import Index
 from project.data.store import Store, file_identity, make_key
 
 log = logging.getLogger(__name__)
-PICTURE_KEY, LABEL_KEY = "image/encoded", "image/class/label"
+IMAGE_KEY, LABEL_KEY = "image/encoded", "image/class/label"
 HEADER, FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 MAX_RECORD, MAX_CLASSES = 1 << 30, 1_000_000
 # In place of a label.
@@ -29,7 +29,7 @@ DAMAGED, REST_LOST, INCOMPLETE = range(-(2**62), -(2**62) + 3)
 FAULTS = {
     DAMAGED: "is damaged",
     REST_LOST: "is truncated or damaged, and so is all after it (a compressed shard must be unpacked)",
-    INCOMPLETE: f"lacks {PICTURE_KEY} or {LABEL_KEY}",
+    INCOMPLETE: f"lacks {IMAGE_KEY} or {LABEL_KEY}",
 }
 
 
@@ -106,7 +106,7 @@ def _scan(path: Path) -> Iterator[tuple[int, int]]:
                 return
 
 
-def read_picture_bytes(index: Index, row: int) -> bytes:
+def read_image_bytes(index: Index, row: int) -> bytes:
     shard, _, offset = str(index.path(row)).rpartition("@")
     try:
         with open(shard, "rb") as file:
@@ -120,7 +120,7 @@ def read_picture_bytes(index: Index, row: int) -> bytes:
 
 
 def _read_record(file: BinaryIO) -> tuple[bytes, int] | int:
-    """The next record's picture and label, or its fault."""
+    """The next record's image and label, or its fault."""
     header = file.read(HEADER.size).ljust(HEADER.size)
     length, checksum = HEADER.unpack(header)
     if checksum != _checksum(header[:8]) or length > MAX_RECORD:
@@ -133,7 +133,7 @@ def _read_record(file: BinaryIO) -> tuple[bytes, int] | int:
     example = _extra("tfrecord.example_pb2").Example
     try:
         features = example.FromString(content).features.feature
-        return features[PICTURE_KEY].bytes_list.value[0], features[LABEL_KEY].int64_list.value[0]
+        return features[IMAGE_KEY].bytes_list.value[0], features[LABEL_KEY].int64_list.value[0]
     except (IndexError, _extra("google.protobuf.message").DecodeError):
         return INCOMPLETE
 

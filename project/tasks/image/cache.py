@@ -1,4 +1,4 @@
-"""Work on pictures that is done once: a frozen backbone's features, or decoded pixels."""
+"""Work on images that is done once: a frozen backbone's features, or decoded pixels."""
 
 import math
 import random
@@ -34,7 +34,7 @@ class ImageCache:
     entries: Entries
 
     def __init__(self, data: "ImageData", rows: Rows, views: list[list[object]]) -> None:
-        """`views` names the views of an evaluated picture, then those of a training picture."""
+        """`views` names the views of an evaluated image, then those of a training image."""
         self.data = data
         self.trains = data.index.splits == SPLITS.index("train")
         counts = np.where(self.trains[rows], len(views[1]), len(views[0]))
@@ -51,7 +51,7 @@ class ImageCache:
         raise NotImplementedError
 
     def get(self, row: int, training: bool) -> Tensor | None:
-        """None for a row that has to be decoded, such as a test picture after `fit`."""
+        """None for a row that has to be decoded, such as a test image after `fit`."""
         return None if self.first[row] < 0 else self._get(row, training)
 
     def _get(self, row: int, training: bool) -> Tensor | None:
@@ -67,7 +67,7 @@ class ImageCache:
         draws = EvalBatches(places, batch_size, Shard(), alone=True)
         for batch in make_loader(Batches(self._load, stack), draws, self.data.workers()):
             lost = {int(self.rows[place]): reason for place, reason in batch.get("unreadable", {}).items()}
-            self.data.admit(batch | {"unreadable": lost})
+            self.data.report_problems(batch | {"unreadable": lost})
             if len(batch["index"]):
                 yield batch["index"].tolist(), batch["input"]
 
@@ -113,7 +113,7 @@ class CachedFeatures(ImageCache):
 
 
 class CachedPixels(ImageCache):
-    """Evaluation's exact view, or for training the whole picture at a size that leaves room to crop."""
+    """Evaluation's exact view, or for training the whole image at a size that leaves room to crop."""
 
     def __init__(self, data: "ImageData", rows: Rows) -> None:
         self.whole = takes_whole_picture(data.augment)
@@ -140,12 +140,12 @@ class CachedPixels(ImageCache):
         row = self.rows[place]
         if not (self.whole and self.trains[row]):
             return {"input": self.data.pixels(row)}
-        with self.data.open(row) as picture:
+        with self.data.open(row) as opened:
             height, width = covering_size(
-                picture.height, picture.width, replace(self.data.input_spec, crop=SPARE)
+                opened.height, opened.width, replace(self.data.input_spec, crop=SPARE)
             )
-            pixels = to_tensor(draft(picture, picture.height / height))
-        return {"input": resize(pixels, (height, width)) if height < picture.height else pixels}
+            pixels = to_tensor(draft(opened, opened.height / height))
+        return {"input": resize(pixels, (height, width)) if height < opened.height else pixels}
 
     def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[Any]]]:
         for (place,), pixels in self._batches(places, 1):

@@ -19,7 +19,7 @@ END_OF_JPEG = b"\xff\xd9"
 
 
 class Crop(NamedTuple):
-    """A picture that is still to be decoded."""
+    """An image that is still to be decoded."""
 
     jpeg: bytes
     corner: tuple[int, int]
@@ -30,7 +30,7 @@ class Crop(NamedTuple):
 class DaliImageData(ImageData):
     """`ImageData` whose plain JPEG files are decoded and cropped by DALI in training.
 
-    Evaluation, and pictures that need more care (turned, CMYK, other formats), take the usual path.
+    Evaluation, and images that need more care (turned, CMYK, other formats), take the usual path.
 
     Args:
         decode_on: Where DALI decodes.
@@ -55,13 +55,13 @@ class DaliImageData(ImageData):
             return super().load(row, training)
         assert isinstance(self.augment, Augment)
         assert self.input_spec.size is not None
-        with self.open(row) as picture:
+        with self.open(row) as opened:
             jpeg = self.index.path(row).read_bytes()
-            is_plain = (picture.image.format, picture.image.mode, picture.orientation) == ("JPEG", "RGB", 1)
+            is_plain = (opened.image.format, opened.image.mode, opened.orientation) == ("JPEG", "RGB", 1)
         if not (is_plain and jpeg.endswith(END_OF_JPEG)):  # DALI would fill a truncated file with grey
             return super().load(row, training)
-        box = self.augment.choose_box(picture.height, picture.width, self.input_spec.size)
-        left, top, right, bottom = pixel_box(box, picture.height, picture.width)
+        box = self.augment.choose_box(opened.height, opened.width, self.input_spec.size)
+        left, top, right, bottom = pixel_box(box, opened.height, opened.width)
         crop = Crop(
             jpeg, (left, top), (right - left, bottom - top), self.augment.flip and random.random() < 0.5
         )

@@ -15,11 +15,11 @@ from project.data.augment import Augment, apply_augment, crops_at_random, takes_
 from project.data.folders import entries, suffix_of
 from project.data.images import (
     HEIC_SUFFIXES,
-    PICTURES,
-    Picture,
+    IMAGES,
+    ImageFile,
     enable_heic,
     evaluation_view,
-    open_picture,
+    open_image,
     resize,
     stack_pixels,
     to_tensor,
@@ -39,15 +39,15 @@ PROBED_FILES = 2000
 
 
 class ImageData(DataModule):
-    """Pictures with one label each: class folders, a CSV file, or TFRecord shards.
+    """Images with one label each: class folders, a CSV file, or TFRecord shards.
 
     Args:
         image_size: A number, or height and width. Unset, it is the backbone's own.
-        whole_picture: In evaluation, resize the whole picture instead of cutting out its centre.
+        whole_picture: In evaluation, resize the whole image instead of cutting out its centre.
         augment: `Augment`, or your own transform from a uint8 (C, H, W) tensor to another.
-        cache_features: While the backbone is frozen, work out each picture's features once.
-        cache_views: Augmented views of each training picture whose features are cached too.
-        cache_pixels: Decode each picture once, and keep its pixels at the size that training needs.
+        cache_features: While the backbone is frozen, work out each image's features once.
+        cache_views: Augmented views of each training image whose features are cached too.
+        cache_pixels: Decode each image once, and keep its pixels at the size that training needs.
         label_offset: The number of the first class in TFRecord shards. ImageNet's count from 1.
     """
 
@@ -80,15 +80,15 @@ class ImageData(DataModule):
             from project.data.sources.tfrecord import read_shards
 
             return read_shards(root, _is_shard, self.label_offset, self.cache_dir, self._note_lost_record)
-        return read_classes(root, PICTURES)
+        return read_classes(root, IMAGES)
 
     def _note_lost_record(self, reason: str) -> None:
         self.note_unreadable(-1 - len(self.unreadable), reason)  # it has no row
 
     def read_inputs(self, path: Path) -> Index:
-        return self.read(path).unlabelled() if _holds_shards(path) else read_inputs(path, PICTURES)
+        return self.read(path).unlabelled() if _holds_shards(path) else read_inputs(path, IMAGES)
 
-    def wishes(self) -> dict[str, Any]:
+    def configured_spec(self) -> dict[str, Any]:
         return {"size": self.size, "whole_picture": self.whole_picture}
 
     def write_demo(self, folder: Path) -> None:
@@ -113,16 +113,16 @@ class ImageData(DataModule):
         super().serve(model_spec, input_spec)
         self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
 
-    def open(self, row: int) -> AbstractContextManager[Picture]:
+    def open(self, row: int) -> AbstractContextManager[ImageFile]:
         path = self.index.path(row)
-        return open_picture(self._record(row) or path, path)
+        return open_image(self._record(row) or path, path)
 
     def _record(self, row: int) -> bytes | None:
         if "record" not in self.index.columns:
             return None
-        from project.data.sources.tfrecord import read_picture_bytes
+        from project.data.sources.tfrecord import read_image_bytes
 
-        return read_picture_bytes(self.index, row)
+        return read_image_bytes(self.index, row)
 
     def digest(self, row: int) -> bytes | None:
         return hashlib.blake2b(record).digest() if (record := self._record(row)) else super().digest(row)
@@ -143,23 +143,23 @@ class ImageData(DataModule):
         }
 
     def pixels(self, row: int, training: bool = False) -> Tensor:
-        """A picture as the backbone sees it: (3, H, W) uint8."""
+        """An image as the backbone sees it: (3, H, W) uint8."""
         augment, size = self.augment if training else None, self.input_spec.size
         assert size is not None
-        with self.open(row) as picture:
+        with self.open(row) as opened:
             if isinstance(augment, Augment) and crops_at_random(augment):
-                box = augment.choose_box(picture.height, picture.width, size)
-                across, down = (box[2] - box[0]) * picture.width, (box[3] - box[1]) * picture.height
+                box = augment.choose_box(opened.height, opened.width, size)
+                across, down = (box[2] - box[0]) * opened.width, (box[3] - box[1]) * opened.height
                 return augment(
-                    resize(to_tensor(draft(picture, min(down / size[0], across / size[1]), box)), size)
+                    resize(to_tensor(draft(opened, min(down / size[0], across / size[1]), box)), size)
                 )
-            image = picture.rgb()
+            image = opened.rgb()
         pixels = to_tensor(image) if takes_whole_picture(augment) else evaluation_view(image, self.input_spec)
         return apply_augment(augment, pixels, size)
 
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:
-        with self.open(row) as picture:
-            sizes = {"width": float(picture.width), "height": float(picture.height)}
+        with self.open(row) as opened:
+            sizes = {"width": float(opened.width), "height": float(opened.height)}
         return sizes, self.pixels(row, training=self.index.splits[row] == TRAIN)
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:

@@ -8,27 +8,27 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from project.data.augment import Box, pixel_box
-from project.data.images import Picture, is_deep, to_rgb, turn
+from project.data.images import ImageFile, is_deep, to_rgb, turn
 
 BASELINE_FRAME = 0xC0
 
 
-def draft(picture: Picture, shrink: float, box: Box = (0, 0, 1, 1)) -> Image.Image:
-    """The box of the upright picture. From a JPEG it may come out up to `shrink` times smaller."""
-    image: Any = picture.image
+def draft(opened: ImageFile, shrink: float, box: Box = (0, 0, 1, 1)) -> Image.Image:
+    """The box of the upright image. From a JPEG it may come out up to `shrink` times smaller."""
+    image: Any = opened.image
     scale = 1
     if image.format in ("JPEG", "MPO"):
-        if picture.orientation == 1:
+        if opened.orientation == 1:
             image = _top_rows(image, math.ceil(box[3] * image.height) + 8)
         if shrink >= 2:
             image.draft(None, tuple(math.ceil(side / shrink) for side in image.size))
         scale = (image.decoderconfig or [1])[0]
         image.decoderconfig = (scale, True)  # libjpeg's quicker, slightly coarser arithmetic
     image.load()
-    if is_deep(image):  # the whole picture decides what is white, not the box
+    if is_deep(image):  # the whole image decides what is white, not the box
         image = to_rgb(image)
-    whole = math.ceil(picture.height / scale), math.ceil(picture.width / scale)
-    return to_rgb(turn(image, picture.orientation).crop(pixel_box(box, *whole)))
+    whole = math.ceil(opened.height / scale), math.ceil(opened.width / scale)
+    return to_rgb(turn(image, opened.orientation).crop(pixel_box(box, *whole)))
 
 
 def _top_rows(image: Any, rows: int) -> Any:

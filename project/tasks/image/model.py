@@ -12,7 +12,7 @@ from project.spec import Batch, DataSpec, InputSpec
 
 
 class ImageClassifier(FeatureClassifier):
-    """One label for each picture: a backbone and a linear head.
+    """One label for each image: a backbone and a linear head.
 
     Args:
         keep_head: Use the backbone's pretrained classifier, and its classes, instead of a new head.
@@ -32,7 +32,7 @@ class ImageClassifier(FeatureClassifier):
         self.mix_alphas = {v2.MixUp: float(mixup), v2.CutMix: float(cutmix)}
 
     def build(self, data: DataSpec) -> InputSpec:
-        require(not (data.dense or data.window), "ImageClassifier needs pictures with one label each.")
+        require(not (data.dense or data.window), "ImageClassifier needs images with one label each.")
         self.backbone = self.create_backbone(data, keep_head=self.keep_head)
         if self.keep_head:
             self._take_pretrained_head(data)

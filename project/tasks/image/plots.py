@@ -2,7 +2,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from project.callbacks.figures import caption, picture_grid
+from project.callbacks.figures import caption, image_grid
 from project.models.plots import Pictures
 
 COUNT, LETTERS = 9, 16
@@ -22,7 +22,7 @@ class ImagePictures(Pictures):
         titles = [
             caption(model.data_spec.classes[label], LETTERS) for label in batch["target"][:COUNT].tolist()
         ]
-        self.publish(trainer, "train/batch", picture_grid(list(images), titles))
+        self.publish(trainer, "train/batch", image_grid(list(images), titles))
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.mistakes: list[tuple[float, int, int, int]] = []  # confidence, row, predicted and true class
@@ -48,4 +48,4 @@ class ImagePictures(Pictures):
             for confidence, _, said, true in self.mistakes
         ]
         images = [trainer.datamodule.pixels(row) for _, row, _, _ in self.mistakes]
-        self.publish(trainer, "val/mistakes", picture_grid(images, titles, if_empty="No mistakes"))
+        self.publish(trainer, "val/mistakes", image_grid(images, titles, if_empty="No mistakes"))

@@ -13,7 +13,7 @@ from project.tasks.segmentation.deeplab import DeepLabDecoder
 
 
 class DenseBackbone(nn.Module):
-    """A network and its preprocessing: from (B, C, H, W) pictures to the maps that a decoder takes."""
+    """A network and its preprocessing: from (B, C, H, W) images to the maps that a decoder takes."""
 
     def __init__(
         self,

@@ -28,7 +28,7 @@ from project.tasks.segmentation.source import DenseSource
 
 
 class SegmentationData(DataModule):
-    """Pictures or fields with a class for each pixel. Evaluation scores whole masks at their own size.
+    """Images or fields with a class for each pixel. Evaluation scores whole masks at their own size.
 
     Args:
         source: The file format and its settings: `MaskFolders` or `HDF5Fields`. Unset, it is recognised.
@@ -36,7 +36,7 @@ class SegmentationData(DataModule):
         crop_size: Training takes random crops of this size. Unset, it takes whole inputs.
         scale_range: The least and the most by which a training crop is enlarged.
         flip: Mirror half of the training samples, left to right.
-        color_jitter: How far a photo's brightness, contrast and saturation vary, as a share.
+        color_jitter: How far an image's brightness, contrast and saturation vary, as a share.
         ignore_index: The mask value of pixels that are neither trained on nor scored.
         mask_values: For masks that hold no class numbers: a class for each value or colour, or null.
     """
@@ -122,7 +122,7 @@ class SegmentationData(DataModule):
                 pixels[number] += count
         return np.array([pixels[number] for number in range(len(self.index.classes))], np.int64)
 
-    def wishes(self) -> dict[str, Any]:
+    def configured_spec(self) -> dict[str, Any]:
         return {"size": self.size}
 
     def make_spec(self) -> DataSpec:
@@ -183,14 +183,14 @@ class SegmentationData(DataModule):
         return batch | ({"target": torch.stack(targets)} if targets else {})
 
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:
-        """The picture is tinted with its classes' colours, which shows whether the mask is aligned."""
+        """The image is tinted with its classes' colours, which shows whether the mask is aligned."""
         sample = self.load(row, training=self.index.splits[row] == TRAIN)
-        picture = sample["input"]
-        if picture.dtype == torch.uint8:
-            labels = _resize_mask(sample["target"], picture.shape[1:])
+        image = sample["input"]
+        if image.dtype == torch.uint8:
+            labels = _resize_mask(sample["target"], image.shape[1:])
             colours = torch.from_numpy(class_colours(len(self.model_spec.classes)))[labels]
-            picture = picture // 2 + colours.permute(2, 0, 1) // 2
-        return dict(zip(("height", "width"), sample["size"], strict=True)), picture
+            image = image // 2 + colours.permute(2, 0, 1) // 2
+        return dict(zip(("height", "width"), sample["size"], strict=True)), image
 
 
 def _holds_hdf5(root: Path) -> bool:

@@ -28,7 +28,7 @@ def _doubling(channels: int, width: int) -> nn.Sequential:
 
 
 class AtrousPyramid(nn.Module):
-    """Context at several ranges, and from the whole picture."""
+    """Context at several ranges, and from the whole image."""
 
     def __init__(self, channels: int, output_stride: int) -> None:
         super().__init__()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-PICTURES, SIDE = 80, 96
+IMAGES, SIDE = 80, 96
 CORNERS = {"disc": 40, "square": 4, "triangle": 3}
 
 
@@ -14,7 +14,7 @@ def write_shapes(folder: Path) -> None:
     (folder / "classes.txt").write_text("\n".join(["ground", *CORNERS]) + "\n")
     for name in ("images", "masks"):
         (folder / name).mkdir()
-    for number in range(PICTURES):
+    for number in range(IMAGES):
         ground = generator.uniform(20, 90, 3) + generator.uniform(-20, 20, (SIDE, SIDE, 3))
         image, mask = Image.fromarray(ground.astype(np.uint8)), Image.new("L", (SIDE, SIDE))
         for quarter in generator.permutation(4)[:3]:

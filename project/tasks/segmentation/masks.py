@@ -1,4 +1,4 @@
-"""Pictures and their masks, in folders side by side."""
+"""Images and their masks, in folders side by side."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from project.core.errors import UserError, complain, require, some
 from project.data.folders import SPLIT_NAMES, split_folders, subfolders, walk, warn_of_others
-from project.data.images import PICTURES, open_picture, to_tensor, turn
+from project.data.images import IMAGES, open_image, to_tensor, turn
 from project.data.index import Index
 from project.tasks.segmentation.source import COLOUR, DenseSource, Mask
 
@@ -22,11 +22,11 @@ class MaskFolders(DenseSource):
     """`root/[split/]images` and `root/[split/]masks`, paired by stem. The split folders may also be inside.
 
     Args:
-        masks_as_stored: For photos that an EXIF tag turns, masks without a tag match the pixels as they are
-            stored, not the upright picture. Where the sizes tell which it is, they decide.
+        masks_as_stored: For images that an EXIF tag turns, masks without a tag match the pixels as they are
+            stored, not the upright image. Where the sizes tell which it is, they decide.
     """
 
-    kind = PICTURES
+    kind = IMAGES
 
     def __init__(self, masks_as_stored: bool = False) -> None:
         self.masks_as_stored = masks_as_stored
@@ -51,27 +51,25 @@ class MaskFolders(DenseSource):
     def _by_stem(self, root: Path, folder: Path) -> dict[str, str]:
         found: dict[str, str] = {}
         others: Counter[str] = Counter()
-        for name in walk(folder, PICTURES, others, (root,)):
+        for name in walk(folder, IMAGES, others, (root,)):
             stem = unicodedata.normalize("NFC", os.path.splitext(name)[0])
             if stem in found:
                 complain(f"{folder / name} and {root / found[stem]} have the same stem. Rename one.")
             found[stem] = f"{folder.relative_to(root).as_posix()}/{name}"
-        warn_of_others(folder, PICTURES, others)
+        warn_of_others(folder, IMAGES, others)
         return found
 
     def load_input(self, index: Index, row: int) -> Tensor:
-        with open_picture(index.path(row)) as picture:
-            return to_tensor(picture.rgb())
+        with open_image(index.path(row)) as opened:
+            return to_tensor(opened.rgb())
 
     def load_mask(self, index: Index, row: int, training: bool = False, colours: bool = False) -> Mask:
-        with open_picture(index.path(row)) as photo:
-            orientation, size = photo.orientation, (photo.width, photo.height)
-        with open_picture(
-            index.roots[index.origins[row]] / os.fsdecode(index.columns["mask"][row])
-        ) as picture:
-            mask = picture.upright()
+        with open_image(index.path(row)) as image:
+            orientation, size = image.orientation, (image.width, image.height)
+        with open_image(index.roots[index.origins[row]] / os.fsdecode(index.columns["mask"][row])) as opened:
+            mask = opened.upright()
             sizes_tell = orientation > 4 and size[0] != size[1]
-            if picture.orientation == 1 and (mask.size != size if sizes_tell else self.masks_as_stored):
+            if opened.orientation == 1 and (mask.size != size if sizes_tell else self.masks_as_stored):
                 mask = turn(mask, orientation)
             if mask.size != size:
                 raise ValueError(f"it is {mask.width}×{mask.height}, and its image is {size[0]}×{size[1]}")

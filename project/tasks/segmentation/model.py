@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.core.errors import require, require_range
-from project.core.palette import mask_picture
+from project.core.palette import mask_image
 from project.models.metrics import Accuracy, Confusion
 from project.models.task import Row, Task
 from project.optim.losses import ClassWeights, resolve_class_weights, safe_mean
@@ -21,7 +21,7 @@ class Segmenter(Task):
     """A class for each pixel, from DeepLabv3+ or from your own network.
 
     Args:
-        backbone: A timm encoder's name; or a module from pictures to one map of features, of any size.
+        backbone: A timm encoder's name; or a module from images to one map of features, of any size.
         pretrained: `true` downloads the encoder's weights, a path reads them, `false` starts from none.
         output_stride: How much smaller the encoder's last map is. 8 is finer, and several times slower.
         decoder: How DeepLab enlarges its maps.
@@ -32,7 +32,7 @@ class Segmenter(Task):
         loss_scale: Multiplies the loss.
         focal_gamma: The focal loss's γ.
         focal_alpha: The focal loss's α.
-        tile: A picture with a longer side is evaluated in tiles of this size.
+        tile: An image with a longer side is evaluated in tiles of this size.
     """
 
     monitor = "val/miou"
@@ -82,7 +82,7 @@ class Segmenter(Task):
         require(data.dense and not data.window, "Segmenter needs masks. Use it with SegmentationData.")
         source, pretrained, weights = self._sources
         self.backbone = DenseBackbone(
-            source, not self.weights_follow and pretrained, data, self.output_stride, self.blueprint
+            source, not self.skip_download and pretrained, data, self.output_stride, self.blueprint
         )
         self.decoder, width = self.backbone.create_decoder(self.transposed)
         self.classifier = nn.Conv2d(width, len(data.classes), 1)
@@ -115,7 +115,7 @@ class Segmenter(Task):
         return output | terms | {"loss": self.loss_scale * loss, "logits": logits}
 
     def infer(self, batch: Batch) -> Tensor:
-        """Logits at the picture's original size. In evaluation a batch is one picture."""
+        """Logits at the image's original size. In evaluation a batch is one image."""
         size = batch["size"]
         shape = (len(batch["input"]), len(self.data_spec.classes), *size)
         logits = torch.empty(shape, dtype=torch.float32, device=self.device)
@@ -130,13 +130,13 @@ class Segmenter(Task):
         labels = torch.empty(len(batch["input"]), *batch["size"], dtype=torch.int32)
         for rows, columns, part in tiled(self, batch["input"], self.tile, batch["size"]):
             labels[..., rows, columns] = part.max(1).indices.cpu()
-        return [[{"mask": self._to_mask(picture)}] for picture in labels]
+        return [[{"mask": self._to_mask(image)}] for image in labels]
 
     def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
         return [[{"mask": self._to_mask(labels)}] for labels in logits.max(1).indices.cpu()]
 
     def _to_mask(self, labels: Tensor) -> Image.Image:
-        return mask_picture(labels.numpy(), self.data_spec.mask_values or range(len(self.data_spec.classes)))
+        return mask_image(labels.numpy(), self.data_spec.mask_values or range(len(self.data_spec.classes)))
 
     def metrics(self, training: bool) -> dict[str, Metric]:
         return (

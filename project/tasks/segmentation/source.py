@@ -33,7 +33,7 @@ class DenseSource(Recorded):
         raise NotImplementedError
 
     def describe_input(self, index: Index, rows: Rows, cache_dir: Path) -> dict[str, Any]:
-        """The spec's `channels`, `mean` and `std`, where they are not those of photos."""
+        """The spec's `channels`, `mean` and `std`, where they are not those of images."""
         return {}
 
     def downsample(self, image: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor | None]:

@@ -1,4 +1,4 @@
-"""Running a network on a picture that is too large for it, a tile at a time."""
+"""Running a network on an image that is too large for it, a tile at a time."""
 
 import math
 from collections.abc import Callable, Iterator

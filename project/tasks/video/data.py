@@ -87,7 +87,7 @@ class VideoData(DataModule):
     def read_inputs(self, path: Path) -> Index:
         return read_inputs(path, VIDEOS)
 
-    def wishes(self) -> dict[str, Any]:
+    def configured_spec(self) -> dict[str, Any]:
         return {
             "size": self.size,
             "whole_picture": self.whole_picture,
@@ -134,7 +134,7 @@ class VideoData(DataModule):
         rows = range(len(self.index))
         folders = [self.index.name(row) for row in rows if self.index.path(row).is_dir()]
         if 0 < len(folders) < len(rows):
-            log.warning(f"Beside video files, these folders of pictures count as videos: {some(folders)}.")
+            log.warning(f"Beside video files, these folders of images count as videos: {some(folders)}.")
         if self.has_segments:  # times mean nothing without the true rate
             require(self.frame_rate or not folders, "Timed segments of frame folders need data.frame_rate.")
             require(self.fps or not self._is_array(0), "Timed segments of .npy features need data.fps.")

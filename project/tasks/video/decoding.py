@@ -37,7 +37,7 @@ _open = partial(av.open, metadata_errors="ignore") if int(av.__version__.split("
 
 @contextmanager
 def _opened(path: Path, **codec_options: str) -> Iterator[tuple[Any, Any]]:
-    """The container and its picture stream. Failing within the block raises `UnreadableError`."""
+    """The container and its image stream. Failing within the block raises `UnreadableError`."""
     try:
         with (
             open_content(path) as file,

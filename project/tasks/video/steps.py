@@ -13,10 +13,10 @@ from torch import Tensor
 from project.core.errors import UnreadableError
 from project.data.folders import FileKind, entries, suffix_of
 from project.data.images import (
-    PICTURES,
+    IMAGES,
     centre,
     fitted_size,
-    open_picture,
+    open_image,
     resize,
     stack_pixels,
     to_tensor,
@@ -26,13 +26,13 @@ from project.spec import InputSpec
 from project.tasks.video import decoding as video_file
 from project.tasks.video.decoding import TOLERANCE, SizeRule, Timing
 
-VIDEOS = FileKind("videos", frozenset([*video_file.SUFFIXES.split(), ".npy"]), PICTURES.suffixes)
+VIDEOS = FileKind("videos", frozenset([*video_file.SUFFIXES.split(), ".npy"]), IMAGES.suffixes)
 PIECE_FRAMES = 16
 MAX_ASPECT = 16  # a thinner frame is squeezed: scaled whole, it could fill the memory
 
 
 def frame_files(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in entries(folder) if suffix_of(entry.name) in PICTURES.suffixes]
+    return [Path(entry.path) for entry in entries(folder) if suffix_of(entry.name) in IMAGES.suffixes]
 
 
 def video_identity(path: Path) -> object:
@@ -110,8 +110,8 @@ class Steps:
             return
         files = frame_files(self.path)
         for number in video_file.frames_shown(self.timing[:-1, 0], times):
-            with open_picture(files[number]) as picture:
-                pixels = to_tensor(picture.rgb())
+            with open_image(files[number]) as opened:
+                pixels = to_tensor(opened.rgb())
             yield resize(pixels, one_size(*pixels.shape[1:]), self.spec.interpolation)
 
     def plain_frames(self, times: NDArray[np.float64]) -> Iterator[Tensor]:

@@ -12,8 +12,7 @@ from timm.data import create_transform
 
 from project import UserError
 from project.core.seeds import reseed
-from project.data import Augment, ImageData
-from project.data import images as pictures
+from project.data import Augment, ImageData, images
 from project.spec import InputSpec
 from project.tasks.image.drafts import draft
 from project.tasks.video.steps import Steps
@@ -43,7 +42,7 @@ def save_turned(path, upright, orientation, tagged=True):
 
 
 def decoded(path):
-    with pictures.open_picture(Path(path)) as picture:
+    with images.open_image(Path(path)) as picture:
         return np.array(picture.rgb()).astype(int)
 
 
@@ -95,7 +94,7 @@ def test_heic_is_read_through_its_extra(monkeypatch):
     make.photos("root", count=2)
     pillow_heif.from_pillow(Image.fromarray(UPRIGHT)).save("root/red/a.HEIC", quality=95)
     assert_alike(decoded("root/red/a.HEIC"), UPRIGHT)
-    pictures.enable_heic.cache_clear()
+    images.enable_heic.cache_clear()
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(UserError, match=r'pip install "\.\[heic\]"'):
         ImageData(root="root").setup("fit")
@@ -125,11 +124,11 @@ def test_too_many_pixels_are_refused_from_the_header():
 def test_evaluation_is_timms_preprocessing(size):
     image = Image.open(make.picture("a.png", size=size))
     reference = create_transform(64, crop_pct=0.95, interpolation="bicubic", normalize=False)(image)
-    assert pictures.evaluation_view(image, InputSpec((64, 64), 0.95, "bicubic")).equal(reference)
+    assert images.evaluation_view(image, InputSpec((64, 64), 0.95, "bicubic")).equal(reference)
 
 
 def test_the_whole_picture_can_be_resized():
-    view = pictures.evaluation_view(Image.fromarray(UPRIGHT), InputSpec((16, 12), crop=None))
+    view = images.evaluation_view(Image.fromarray(UPRIGHT), InputSpec((16, 12), crop=None))
     assert view[:, 0, 0].tolist() == [250, 0, 0]
     assert view[:, -1, -1].tolist() == [250, 250, 250]
 
@@ -162,17 +161,17 @@ def test_decoding_at_reduced_size_keeps_the_crop(orientation):
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
 def test_a_crop_from_the_top_rows_is_exact_and_still_notices_a_cut_file(options):
     path = make.picture("a.jpg", size=(100, 200), **options)
-    with pictures.open_picture(path) as one, pictures.open_picture(path) as other:
+    with images.open_image(path) as one, images.open_image(path) as other:
         assert np.array_equal(draft(one, 1, (0.2, 0.1, 0.9, 0.4)), draft(other, 1).crop((20, 20, 90, 80)))
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 4])
-    with pytest.raises(UserError, match="truncated"), pictures.open_picture(path) as cut:
+    with pytest.raises(UserError, match="truncated"), images.open_image(path) as cut:
         draft(cut, 1, (0.2, 0.1, 0.9, 0.4))
 
 
 def test_public_files_decode_to_the_right_picture(real_data):
     formats = real_data / "formats"
     for path in formats.rglob("*"):
-        if path.suffix in pictures.PICTURES.suffixes:
+        if path.suffix in images.IMAGES.suffixes:
             assert decoded(path).shape[:2] == ImageOps.exif_transpose(Image.open(path)).size[::-1]
     for number in range(9):
         assert_alike(
@@ -192,7 +191,7 @@ def test_other_crop_modes_are_timms_too(size, crop, mode):
     image = Image.open(make.picture("a.png", size=size))
     expected = create_transform(64, crop_pct=crop, crop_mode=mode, interpolation="bicubic", normalize=False)
     spec = InputSpec((64, 64), crop, "bicubic", crop_mode=mode)
-    assert pictures.evaluation_view(image, spec).equal(expected(image))
+    assert images.evaluation_view(image, spec).equal(expected(image))
 
 
 @pytest.mark.parametrize("mode", ["squash", "border"])
@@ -223,5 +222,5 @@ def test_only_32_bits_are_scaled_by_their_values(name, values, expected):
 )
 def test_a_training_crop_is_as_bright_as_in_the_whole_picture(values, grey):
     Image.fromarray(values[None]).save("a.tif")
-    with pictures.open_picture(Path("a.tif")) as picture:
+    with images.open_image(Path("a.tif")) as picture:
         assert np.array(draft(picture, 1, (0, 0, 0.5, 1))).tolist() == [[[grey] * 3]]
