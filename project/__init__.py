@@ -6,6 +6,8 @@ from project.core.exports import export_lazily
 
 if TYPE_CHECKING:
     from project.core.errors import UserError as UserError
+    from project.engine.fit import Run as Run
+    from project.engine.fit import fit as fit
     from project.engine.trainer import Trainer as Trainer
     from project.tools.predictor import Predictor as Predictor
 else:

@@ -6,6 +6,7 @@ import torch
 
 import project.data
 import project.models
+from project.callbacks.curves import draw_curves
 from tests import make, manual
 from tests.run import fit
 
@@ -18,6 +19,15 @@ def isolated(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def curves_drawn_once():
+    """Drawing them takes longer than a tiny run. tests/callbacks/test_curves.py tests the drawing."""
+    png = draw_curves(["lr"], [{"step": "1", "lr": "1"}])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("project.callbacks.history.draw_curves", lambda *_: png)
+        yield
 
 
 @pytest.fixture(autouse=True)

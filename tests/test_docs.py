@@ -25,6 +25,9 @@ def test_the_tutorial_learns_the_banknotes(tutorial, real_data):
     for line in manual.commands("docs/tutorial.md"):
         cli(line)
     assert read_json("scores.json")["val/acc"] >= 0.98
+    assert read_json("sine.json")["val_loss"] < 0.05
+    exec(next(block for block in manual.blocks("docs/tutorial.md", "python") if "project.fit" in block), {})
+    assert len(list(Path("runs").glob("*_Regression/summary.json"))) == 1
     said, true = read_csv("predictions.csv"), np.loadtxt("banknotes.csv", delimiter=",")[:, 4]
     assert np.mean([int(row["label"]) for row in said] == true) >= 0.98
 

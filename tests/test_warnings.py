@@ -22,7 +22,7 @@ def test_a_deprecated_call_fails(category, monkeypatch):
 
 
 def test_it_fails_inside_the_command_line_too(category, monkeypatch):
-    monkeypatch.setattr("project.data.folders.split_folders", deprecated(category))
+    monkeypatch.setattr("project.data.sources.class_folders.split_folders", deprecated(category))
     with pytest.raises(category, match="going away"):
         cli.main(["check", "--config", "image", "--data.root", "."])
 

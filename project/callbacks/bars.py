@@ -1,6 +1,6 @@
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import pytorch_lightning as pl
 import rich
@@ -23,7 +23,7 @@ def make_bar(show: bool = True) -> progress.Progress:
 
 
 @contextmanager
-def counting(title: str, total: int, show: bool = True) -> Iterator[Callable[[int], None]]:
+def counting(title: str, total: int | None, show: bool = True) -> Iterator[Callable[[int], None]]:
     bar = make_bar(show)
     task = bar.add_task(title, total=total, details="")
     if not bar.disable:
@@ -41,18 +41,21 @@ class BatchBar(pl.Callback):
     def __init__(self) -> None:
         self._open = ExitStack()
 
-    def on_predict_start(self, trainer: Any, model: Any) -> None:
+    def on_predict_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
         total = sum([*trainer.num_val_batches, *trainer.num_test_batches, *trainer.num_predict_batches])
-        self._report = self._open.enter_context(counting("Batches", total, trainer.is_global_zero))
+        known = int(total) if math.isfinite(total) else None
+        self._report, self._done = (
+            self._open.enter_context(counting("Batches", known, trainer.is_global_zero)),
+            0,
+        )
 
-    def on_predict_batch_end(
-        self, trainer: Any, model: Any, outputs: Any, batch: Any, done: int, *_: Any
-    ) -> None:
-        self._report(done + 1)
+    def on_predict_batch_end(self, *args: object, **kwargs: object) -> None:
+        self._done += 1
+        self._report(self._done)
 
-    def on_predict_end(self, *args: Any) -> None:
+    def on_predict_end(self, *args: object) -> None:
         self._open.close()
 
     on_validation_start = on_test_start = on_predict_start  # type: ignore[assignment]
-    on_validation_batch_end = on_test_batch_end = on_predict_batch_end  # type: ignore[assignment]
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end
     on_validation_end = on_test_end = on_exception = on_predict_end  # type: ignore[assignment]

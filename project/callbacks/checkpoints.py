@@ -5,11 +5,21 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import Checkpoint, WeightAveraging
 
-from project.callbacks.monitor import Mode, direction, metric_value, validated_in_training
+from project.callbacks.history import History
+from project.callbacks.monitor import (
+    Mode,
+    direction,
+    metric_value,
+    newest_metrics,
+    validated_in_training,
+    validation_loss,
+)
+from project.callbacks.tensorboard import TensorBoard
 from project.core import ranks, signals
 from project.core.checkpoint import periodic_checkpoints, periodic_name, write_checkpoint
-from project.core.errors import SharedError, require, require_range
-from project.engine.trainer import Trainer
+from project.core.errors import SharedError, require_range
+from project.core.progress import step_taken
+from project.core.protocols import callbacks_of, exact
 
 
 class Checkpoints(Checkpoint):
@@ -19,7 +29,8 @@ class Checkpoints(Checkpoint):
         every_n_epochs: Save after this many epochs. Not used when `every_n_steps` is set.
         every_n_steps: Save after this many optimizer steps.
         keep: How many of the periodic checkpoints are kept, the newest first. `null` or -1 keeps all.
-        monitor: The metric that picks the best. Unset, it is the task's own. Ties go to the lower val/loss.
+        monitor: The metric that picks the best. Unset, it is the model's `monitor`, or else the validation
+            loss that it logs. Ties go to the lower loss.
         mode: Whether less or more is better. `auto` asks the metric.
     """
 
@@ -42,17 +53,22 @@ class Checkpoints(Checkpoint):
         self._saved_at: tuple[int, bool] | None = None
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
-        require(isinstance(trainer, Trainer), "Checkpoints needs this package's Trainer, not Lightning's.")
+        exact(trainer)
         self.folder = Path(trainer.default_root_dir) / "checkpoints"
-        self.monitor = self.monitor or getattr(pl_module, "monitor", "val/loss")
+        if isinstance(own := getattr(pl_module, "monitor", None), str):
+            self.monitor = self.monitor or own
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        has_best = ranks.maximum(trainer.is_global_zero and (self.folder / "best.ckpt").exists())
-        if not has_best or self.best.get("monitor") != self.monitor:
+        has_best = ranks.anyone(trainer.is_global_zero and (self.folder / "best.ckpt").exists())
+        if not has_best or self.monitor not in ("", self.best.get("monitor")):
             self.best = {}
 
-    def on_validation_end(self, trainer: Any, pl_module: pl.LightningModule) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if not validated_in_training(trainer):
+            return
+        loss = ranks.gather(validation_loss(newest_metrics(trainer)))[0]
+        self.monitor = self.monitor or loss or ""
+        if not self.monitor:  # nothing tells which is best
             return
         try:
             value = metric_value(trainer, self.monitor, "checkpoint.monitor")
@@ -60,15 +76,19 @@ class Checkpoints(Checkpoint):
         except SharedError:  # a misspelt name shows only now, and must not cost the training so far
             self._save(trainer, periodic=False)
             raise
-        rank = [sign * value, -metric_value(trainer, "val/loss", "checkpoint")]
+        rank = [sign * value, -metric_value(trainer, loss, "checkpoint") if loss else 0.0]
         # From the value, since the direction may have been another when the best was found.
-        to_beat = [sign * self.best["value"], self.best["rank"][1]] if self.best else None
+        to_beat = (
+            [sign * self.best["value"], self.best["rank"][1]]
+            if self.best.get("monitor") == self.monitor
+            else None
+        )
         if not math.isnan(value) and (to_beat is None or rank > to_beat):
-            place = {"step": trainer.global_step, "epoch": trainer.current_epoch + 1}
+            place = {"step": step_taken(trainer), "epoch": trainer.current_epoch + 1}
             self.best, self._improved = {"monitor": self.monitor, "value": value, "rank": rank, **place}, True
 
-    def on_step_settled(self, trainer: Trainer, pl_module: pl.LightningModule) -> None:
-        at = trainer.position
+    def on_step_settled(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        at = exact(trainer).position
         if self.every_n_steps:
             periodic = at.step % self.every_n_steps == 0
         else:
@@ -76,36 +96,37 @@ class Checkpoints(Checkpoint):
         if periodic or self._improved or at.finished:
             self._save(trainer, periodic)
 
-    def on_validation_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+    def on_validation_batch_end(self, trainer: pl.Trainer, *args: object, **kwargs: object) -> None:
         # A scheduler may not wait for a long validation. It is done again after the resume.
         if validated_in_training(trainer) and (number := signals.requested()):
-            for callback in trainer.callbacks:
+            for callback in callbacks_of(trainer):
                 if isinstance(callback, WeightAveraging):  # has swapped the averaged weights in
                     callback.on_validation_epoch_end(trainer, trainer.lightning_module)
-            trainer.stop(number)
+            exact(trainer).stop(number)
 
-    def on_stop_requested(self, trainer: Trainer, pl_module: pl.LightningModule) -> None:
-        if self._saved_at != (trainer.position.step, trainer.position.validation_due):
+    def on_stop_requested(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        at = exact(trainer).position
+        if self._saved_at != (at.step, at.validation_due):
             self._save(trainer, periodic=False)
 
-    def _save(self, trainer: Trainer, periodic: bool) -> None:
-        at = trainer.position
+    def _save(self, trainer: pl.Trainer, periodic: bool) -> None:
+        at = exact(trainer).position
         # Best goes first: any file that records a new best must find it on disk.
         names = ["best"] if self._improved else []
         names.append("last")
         if periodic and self.keep != 0:
             names.append(periodic_name(at.epochs_begun, at.step))
         self._improved, self._saved_at = False, (at.step, at.validation_due)
-        checkpoint = trainer.checkpoint_contents()
+        checkpoint = exact(trainer).checkpoint_contents()
         if trainer.is_global_zero:
-            for logger in trainer.loggers:  # the history must be on disk before a checkpoint that follows it
-                if hasattr(logger, "sync"):
-                    logger.sync()
+            ours = [logger for logger in trainer.loggers if isinstance(logger, History | TensorBoard)]
+            for logger in ours:  # the history must be on disk before a checkpoint that follows it
+                logger.sync()
             write_checkpoint(checkpoint, *(self.folder / f"{name}.ckpt" for name in names))
             self._prune()
-            if periodic:
-                for logger in trainer.loggers:
-                    logger.after_save_checkpoint(self)  # type: ignore[arg-type]
+            for logger in ours:
+                if periodic and isinstance(logger, History):
+                    logger.draw_unless_recent()
         ranks.barrier()  # nobody may leave before the files are whole
 
     def _prune(self) -> None:

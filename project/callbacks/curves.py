@@ -1,24 +1,40 @@
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 
-from project.callbacks.figures import new_figure, to_png
+from project.callbacks.figures import caption, new_figure, to_png
+from project.callbacks.monitor import words
 
-PANELS = {
-    "loss": ["train/loss", "val/loss"],
-    "accuracy": ["train/acc", "val/acc", "val/miou"],
-    "learning rate": ["lr"],
-}
+COLUMNS, MAX_PANELS = 3, 12
+SPLIT_WORDS = {"train", "training", "val", "test", "step", "epoch"}
 
 
-def draw_curves(rows: Sequence[dict[str, str]]) -> bytes:
-    """Loss, accuracy and learning rate by step, from the rows of metrics.csv, as a PNG file."""
-    with new_figure(12, 3.4, layout=None) as figure:  # a fixed layout draws twice as fast
-        figure.subplots_adjust(left=0.05, right=0.99, top=0.91, bottom=0.14, wspace=0.22)
-        for axes, (title, names) in zip(figure.subplots(1, len(PANELS)), PANELS.items(), strict=True):
-            for name in names:
-                if points := [(int(row["step"]), float(row[name])) for row in rows if row.get(name)]:
-                    axes.plot(*zip(*points, strict=True), label=name, marker="." if len(points) < 60 else "")
-            axes.set(title=title, xlabel="step")
+def group_curves(names: Sequence[str]) -> dict[str, list[str]]:
+    """Names by what they measure, so that `train_loss` and `val_loss` share a chart. Losses come first."""
+    groups = defaultdict(list)
+    for name in names:
+        is_repeat = name.endswith("_epoch") and {name[:-6], f"{name[:-6]}_step"} & set(names)
+        if name not in ("step", "epoch") and not name.startswith("time/") and not is_repeat:
+            measure = " ".join(word for word in words(name) if word and word not in SPLIT_WORDS)
+            groups[measure or name].append(name)
+    return dict(sorted(groups.items(), key=lambda group: ("loss" not in group[0], -len(group[1]))))
+
+
+def draw_curves(names: Sequence[str], rows: Sequence[dict[str, str]]) -> bytes:
+    """The columns of metrics.csv by step, as a PNG file."""
+    logged = [name for name in names if any(row.get(name) for row in rows)]
+    panels = list(group_curves(logged).items())[:MAX_PANELS]
+    down = max(math.ceil(len(panels) / COLUMNS), 1)
+    with new_figure(12, 3.4 * down, layout=None) as figure:  # a fixed layout draws twice as fast
+        figure.subplots_adjust(0.06, 0.14 / down, 0.99, 1 - 0.09 / down, wspace=0.24, hspace=0.33)
+        for place, (title, members) in enumerate(panels, start=1):
+            axes = figure.add_subplot(down, min(len(panels), COLUMNS), place)
+            for name in members:
+                points = [(int(row["step"]), float(row[name])) for row in rows if row.get(name)]
+                marker = "." if len(points) < 60 else ""
+                axes.plot(*zip(*points, strict=True), label=caption(name, 40), marker=marker)
+            axes.set(title=caption(title if len(members) > 1 else members[0], 40), xlabel="step")
             axes.grid(alpha=0.3)
-            if len(axes.lines) > 1:
-                axes.legend(frameon=False, loc="upper right" if title == "loss" else "lower right")
+            if len(members) > 1:
+                axes.legend(frameon=False, loc="upper right" if "loss" in title else "lower right")
         return to_png(figure)

@@ -3,15 +3,17 @@
 import logging
 import socket
 from collections import Counter
-from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from project.core import ranks
+from project.core.batches import rows_of
 from project.core.errors import SharedError, some
-from project.core.progress import ends_row
+from project.core.progress import ends_row, steps_before
+from project.core.protocols import datamodule_of, is_indexed
 
 log = logging.getLogger(__name__)
 
@@ -24,48 +26,70 @@ class FiniteLoss(pl.Callback):
     """
 
     def __init__(self) -> None:
-        self._unread: list[tuple[int, Tensor, Tensor]] = []
+        self._unread: list[tuple[int, Tensor, Tensor | None]] = []
         self._step = 0
+        self._masks: set[str] = set()
 
-    def on_train_batch_start(self, trainer: pl.Trainer, *args: Any) -> None:
-        self._step = trainer.global_step + 1
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        # An attention mask, or the start of a running minimum, is infinite on purpose.
+        buffers = [(name, b) for name, b in pl_module.named_buffers() if not is_lazy(b)]
+        self._masks = {
+            name for name, buffer in buffers if buffer.is_floating_point() and buffer.isinf().any()
+        }
+
+    def on_train_batch_start(self, trainer: pl.Trainer, *args: object) -> None:
+        self._step = steps_before(trainer) + 1
 
     def on_train_batch_end(
-        self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+        self,
+        trainer: pl.Trainer,
+        pl_module: pl.LightningModule,
+        outputs: object,
+        batch: object,
+        batch_idx: int,
     ) -> None:
-        self._unread.append((self._step, outputs["loss"], batch["index"]))
+        loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
+        if isinstance(loss, Tensor):
+            self._unread.append((self._step, loss.sum() if loss.ndim else loss, rows_of(batch)))
         if ends_row(trainer, batch_idx):
             self._check_losses(trainer)
+            if not pl_module.automatic_optimization:  # it need not return its losses
+                self._check_weights(pl_module)
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._check_losses(trainer)
 
-    def on_save_checkpoint(self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: Any) -> None:
+    def on_save_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: object
+    ) -> None:
         self._check_losses(trainer)
-        # The last step's gradient can spoil the weights though its loss was finite.
-        weights = [value for value in pl_module.state_dict().values() if value.is_floating_point()]
-        if ranks.maximum(
-            not torch.stack([value.sum(dtype=torch.float32) for value in weights]).isfinite().all()
-        ):
-            raise _failure(f"The weights are no longer finite after step {trainer.global_step}.")
+        self._check_weights(pl_module)  # the last step's gradient can spoil them though its loss was finite
 
-    def _check_losses(self, trainer: Any) -> None:
+    def _check_weights(self, model: pl.LightningModule) -> None:
+        stored = [value for name, value in model.state_dict().items() if name not in self._masks]
+        weights = [w for w in stored if isinstance(w, Tensor) and not is_lazy(w) and w.is_floating_point()]
+        sums = [weight.sum(dtype=torch.float32) for weight in weights]
+        if ranks.anyone(sums and not torch.stack(sums).isfinite().all()):
+            raise _failure(f"The weights are no longer finite after step {self._step}.")
+
+    def _check_losses(self, trainer: pl.Trainer) -> None:
         unread, self._unread = self._unread, []
         finite = torch.stack([loss for _, loss, _ in unread]).isfinite().tolist() if unread else []
-        if not ranks.maximum(not all(finite)):
+        if not ranks.anyone(not all(finite)):
             return
         own = []
         if not all(finite):
-            step, loss, rows = unread[finite.index(False)]
-            names = some([trainer.datamodule.index.shown(row) for row in rows.tolist()], 64)
-            own.append((step, f"The loss is {loss.item()} at step {step}, on these samples: {names}."))
+            (step, loss, rows), samples = unread[finite.index(False)], ""
+            if rows is not None and is_indexed(data := datamodule_of(trainer)):
+                samples = f", on these samples: {some([data.sample_name(row) for row in rows.tolist()], 64)}"
+            own.append((step, f"The loss is {loss.item()} at step {step}{samples}."))
         raise _failure(min(found for part in ranks.gather(own) for found in part)[1])
 
 
 def _failure(what: str) -> SharedError:
     return SharedError(
-        f"{what} Earlier checkpoints are untouched. Check the data, lower model.optimizer.lr, "
-        "or set trainer.gradient_clip_val."
+        f"{what} Earlier checkpoints are untouched. Check the data, lower the learning rate, or clip the "
+        "gradients (trainer.gradient_clip_val)."
     )
 
 
@@ -92,7 +116,7 @@ class ReplicaCheck(pl.Callback):
         # Sums of the bits are exact, whatever order a device adds in.
         named = [(name, weight) for name, weight in pl_module.named_parameters() if weight.requires_grad]
         sums = [weight.detach().float().view(torch.int32).sum(dtype=torch.int64) for _, weight in named]
-        by_weight = zip(*ranks.gather(torch.stack(sums).tolist()), strict=True)
+        by_weight = zip(*ranks.gather(torch.stack(sums).tolist() if sums else []), strict=True)
         if differing := [
             name for (name, _), found in zip(named, by_weight, strict=True) if len(set(found)) > 1
         ]:

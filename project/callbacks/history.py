@@ -2,6 +2,7 @@ import csv
 import io
 import logging
 import os
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from project.core.files import read_text, write_atomically, writing
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 1 << 32
+SECONDS_BETWEEN_DRAWINGS = 10
 
 
 class History(Logger):
@@ -33,6 +35,8 @@ class History(Logger):
         self.columns = ["step", "epoch", "lr"]
         self.rows: list[dict[str, str]] = []
         self._last_row_at: int | None = None  # its place in the file; None while the file is to be rewritten
+        self._next_drawing = 0.0
+        self._unplaced: dict[str, str] = {}
         if resume_step and self.path.exists():
             self._read(resume_step)
 
@@ -48,8 +52,12 @@ class History(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        cells = {name: _number(value) for name, value in metrics.items()}
-        cells |= {"step": str((step or 0) + 1), "epoch": str(int(metrics.get("epoch", 0)) + 1)}
+        cells = self._unplaced | {name: _number(value) for name, value in metrics.items()}
+        # What is logged at each validation batch has no epoch, and counts other steps. It joins the next row.
+        self._unplaced = {} if "epoch" in metrics else cells
+        if "epoch" not in metrics:
+            return
+        cells |= {"step": str((step or 0) + 1), "epoch": str(int(metrics["epoch"]) + 1)}
         if is_new := not self.rows or self.rows[-1]["step"] != cells["step"]:
             self.rows.append(cells)
         else:
@@ -80,12 +88,14 @@ class History(Logger):
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
         """They are in config.yaml."""
 
-    def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
-        self.draw()
+    def draw_unless_recent(self) -> None:
+        if time.monotonic() > self._next_drawing:
+            self.draw()
+            self._next_drawing = time.monotonic() + SECONDS_BETWEEN_DRAWINGS
 
     def draw(self) -> None:
         if self.rows:
-            write_atomically(self.path.with_name("curves.png"), draw_curves(self.rows))
+            write_atomically(self.path.with_name("curves.png"), draw_curves(self.columns, self.rows))
 
 
 def _read_table(path: Path) -> tuple[list[str], list[dict[str, str]]]:

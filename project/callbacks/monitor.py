@@ -1,40 +1,68 @@
 """Judging validations by one metric."""
 
 import re
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Literal
 
 import pytorch_lightning as pl
 
+from project.core import ranks
 from project.core.errors import SharedError, suggest
+from project.core.protocols import Scored
 
 Mode = Literal["auto", "min", "max"]
 LOWER_IS_BETTER = {"loss", "err", "error", "mae", "mse", "rmse", "perplexity"}
 HIGHER_IS_BETTER = {"acc", "accuracy", "auc", "auroc", "dice", "f1", "iou", "miou", "precision", "recall"}
 
 
+def newest_metrics(trainer: pl.Trainer) -> dict[str, float]:
+    """The newest value of all that has been logged. Reading them makes the host wait for the device."""
+    logged = {name: float(value) for name, value in trainer.callback_metrics.items() if value.numel() == 1}
+    model = trainer.lightning_module
+    return logged | model.exact_metrics() if isinstance(model, Scored) else logged
+
+
+def validation_loss(names: Iterable[str]) -> str | None:
+    """The plainest of the names that mean it, such as `val_loss` or `loss/val`."""
+    return min((name for name in names if {"val", "loss"} <= set(words(name))), key=len, default=None)
+
+
+def words(name: str) -> list[str]:
+    return re.split("[^a-z0-9]+", re.sub("valid(ation)?", "val", name.lower()))
+
+
 def metric_value(trainer: pl.Trainer, name: str, key: str) -> float:
-    exact = getattr(trainer.lightning_module, "latest", {})
-    known: dict[str, Any] = {**trainer.callback_metrics, **exact}
+    """The first process's value, so that all decide alike. They must call this together."""
+    known = ranks.gather(newest_metrics(trainer))[0]
     if name not in known:
         raise SharedError(
-            f"{key}: no metric is named {name}.{suggest(name, known)} There are {', '.join(known)}."
+            f"{key}: no metric is named {name}.{suggest(name, known)} There are {', '.join(known) or 'none'}."
         )
-    return float(known[name])
+    return known[name]
 
 
 def direction(trainer: pl.Trainer, name: str, mode: Mode, key: str) -> int:
     """1 where more is better, -1 where less is. `auto` asks the metric, and then reads its name."""
     if mode != "auto":
         return 1 if mode == "max" else -1
-    ask = getattr(trainer.lightning_module, "higher_is_better", None)
-    if ask and (higher := ask(name)) is not None:
+    model = trainer.lightning_module
+    higher = model.higher_is_better(name) if isinstance(model, Scored) else _logged_direction(trainer, name)
+    if higher is not None:
         return 1 if higher else -1
-    words = set(re.split("[^a-z0-9]+", name.lower()))
-    if words & LOWER_IS_BETTER:  # first, because `dice_loss` is a loss
+    if LOWER_IS_BETTER.intersection(words(name)):  # first, because `dice_loss` is a loss
         return -1
-    if words & HIGHER_IS_BETTER:
+    if HIGHER_IS_BETTER.intersection(words(name)):
         return 1
     raise SharedError(f"Is more or less of {name} better? Set --{key}.mode to max or min.")
+
+
+def _logged_direction(trainer: pl.Trainer, name: str) -> bool | None:
+    """What the torchmetrics object says that a module has passed to `self.log` under this name."""
+    logged = trainer.fit_loop.epoch_loop.val_loop._results.values()
+    return next(
+        (item.value.higher_is_better for item in logged if item.meta.name == name and not item.is_tensor),
+        None,
+    )
 
 
 def validated_in_training(trainer: pl.Trainer) -> bool:

@@ -2,14 +2,13 @@ import logging
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import pytorch_lightning as pl
 import torch
 
-from project.core import ranks
 from project.core.errors import require_range
 from project.core.files import write_atomically, writing
+from project.core.progress import step_taken, steps_before
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class Profile(pl.Callback):
 
     def _follow(self, trainer: pl.Trainer) -> None:
         """Start or stop, by whether the coming step is in the range."""
-        if trainer.global_step + 1 not in self.steps:
+        if self._done + 1 not in self.steps:
             self._stop()
         elif self._recording is None:
             self._recording, self._on_cuda = ExitStack(), trainer.strategy.root_device.type == "cuda"
@@ -60,35 +59,34 @@ class Profile(pl.Callback):
         self._recording = None
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._folder = Path(
-            ranks.gather(trainer.default_root_dir)[0]
-        )  # only the first process knows a new one
+        self._folder, self._done = Path(trainer.default_root_dir), steps_before(trainer)
         self._follow(trainer)
 
-    def on_train_batch_start(self, *args: Any) -> None:
+    def on_train_batch_start(self, *args: object) -> None:
         self._enter("forward")
 
-    def on_before_backward(self, *args: Any) -> None:
+    def on_before_backward(self, *args: object) -> None:
         self._enter("backward")
 
-    def on_before_optimizer_step(self, *args: Any) -> None:
+    def on_before_optimizer_step(self, *args: object) -> None:
         self._enter("optimizer")
 
-    def on_train_batch_end(self, trainer: pl.Trainer, *args: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, *args: object) -> None:
+        self._done = step_taken(trainer)
         self._follow(trainer)
 
-    def on_validation_start(self, *args: Any) -> None:
+    def on_validation_start(self, *args: object) -> None:
         self._enter("validation")
 
-    def on_validation_end(self, *args: Any) -> None:
+    def on_validation_end(self, *args: object) -> None:
         self._enter("data")
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._stop()
-        if trainer.global_step < self.steps.start:
+        if self._done < self.steps.start:
             log.warning(f"Nothing was profiled: the run ended before step {self.steps.start}.")
 
-    def on_exception(self, *args: Any) -> None:
+    def on_exception(self, *args: object) -> None:
         self._stop()
 
 

@@ -1,4 +1,4 @@
-from typing import Any, Literal
+from typing import Literal
 
 import pytorch_lightning as pl
 import torch
@@ -37,7 +37,7 @@ class Runtime(pl.Callback):
             if self.gpu_memory_fraction:
                 torch.cuda.set_per_process_memory_fraction(float(self.gpu_memory_fraction), device)
 
-    def on_train_batch_start(self, trainer: pl.Trainer, model: Any, *args: Any) -> None:
+    def on_train_batch_start(self, trainer: pl.Trainer, model: pl.LightningModule, *args: object) -> None:
         # Not sooner: the model's graph is traced for TensorBoard when training starts.
         if self.compile:
             mode, self.compile = self.compile if isinstance(self.compile, str) else None, False

@@ -6,11 +6,19 @@ from typing import Any, Literal
 
 import pytorch_lightning as pl
 
-from project.callbacks.monitor import Mode, direction, metric_value, validated_in_training
+from project.callbacks.monitor import (
+    Mode,
+    direction,
+    metric_value,
+    newest_metrics,
+    validated_in_training,
+    validation_loss,
+)
 from project.callbacks.schedule import Schedule
 from project.core import ranks
 from project.core.errors import SharedError, UserError, require, require_range
 from project.core.progress import Progress, steps_per_epoch
+from project.core.protocols import datamodule_of, is_indexed
 
 log = logging.getLogger(__name__)
 
@@ -106,21 +114,24 @@ class Regimes(Schedule):
         return self._row(at.epoch)[2] * self.batch_scale
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        by_steps = math.ceil(trainer.max_steps / steps_per_epoch(trainer))
+        per_epoch = steps_per_epoch(trainer) * len(trainer.optimizers)
+        by_steps = math.ceil(trainer.max_steps / per_epoch) if per_epoch else 0
         if limits := [epochs for epochs in (trainer.max_epochs or 0, by_steps) if epochs > 0]:
             self._row(min(limits) - 1)  # refuse now, not hours from now
         log.info(f"Regimes sets rate and weight decay: the optimizer's own (lr {self.base:g}) are not used.")
 
-    def on_train_batch_start(self, trainer: pl.Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, batch: object, batch_idx: int
+    ) -> None:
         super().on_train_batch_start(trainer, pl_module, batch, batch_idx)
         first, _, _, decay = self._row(trainer.current_epoch)
-        optimizer = trainer.optimizers[0]
-        if self.reset_optimizer and self.entered not in (None, first):
-            optimizer.state.clear()
+        for optimizer in trainer.optimizers:
+            if self.reset_optimizer and self.entered not in (None, first):
+                optimizer.state.clear()
+            for group in optimizer.param_groups:
+                if group.get("decays", True):
+                    group["weight_decay"] = decay
         self.entered = first
-        for group in optimizer.param_groups:
-            if group.get("decays", True):
-                group["weight_decay"] = decay
 
     def state_dict(self) -> dict[str, Any]:
         return {"entered": self.entered}
@@ -188,13 +199,16 @@ class Plateau(Schedule):
         return max(base * self.factor**self.cuts, min(self.floor, base))
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        if not (trainer.enable_validation and ranks.maximum(len(trainer.datamodule.index.rows("val")))):  # type: ignore[attr-defined]
+        data = datamodule_of(trainer)
+        if not (trainer.enable_validation and ranks.anyone(not is_indexed(data) or data.count("val"))):
             raise SharedError("Plateau needs validation, and this run has none. Choose another schedule.")
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if not validated_in_training(trainer):
             return
-        value = metric_value(trainer, self.monitor, "schedule.monitor")
+        # The default stands for the validation loss, whatever the module calls it.
+        loss = validation_loss(newest_metrics(trainer)) if self.monitor == "val/loss" else None
+        value = metric_value(trainer, loss or self.monitor, "schedule.monitor")
         if (sign := direction(trainer, self.monitor, self.mode, "schedule")) != self.sign:
             self.best, self.sign = -math.inf, sign
         if (score := sign * value) > self.best:

@@ -17,15 +17,12 @@ from pytorch_lightning.utilities import rank_zero_only
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard.summary import hparams
 
+from project.callbacks.curves import group_curves
 from project.core.errors import require
 from project.core.files import writing
 from project.core.text import printable
 
 log = logging.getLogger(__name__)
-CHARTS = {
-    "loss": ["Multiline", [re.escape("train/loss") + "$", re.escape("val/loss") + "$"]],
-    "accuracy": ["Multiline", [re.escape("train/acc") + "$", re.escape("val/acc") + "$"]],
-}
 
 
 class TensorBoard(TensorBoardLogger):
@@ -38,6 +35,7 @@ class TensorBoard(TensorBoardLogger):
         )
         super().__init__(folder, name="", version="tensorboard", purge_step=resume_step + 1, max_queue=1000)
         self.folder = folder / "tensorboard"
+        self.names: dict[str, None] = {}  # of all that has been logged, in order
         if not isinstance(threading.excepthook, _QuietWriter):
             threading.excepthook = _QuietWriter(threading.excepthook)
 
@@ -48,21 +46,28 @@ class TensorBoard(TensorBoardLogger):
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         values = [
-            Summary.Value(tag=name, simple_value=value) for name, value in metrics.items() if name != "epoch"
+            Summary.Value(tag=name, simple_value=float(value))
+            for name, value in metrics.items()
+            if name != "epoch"
         ]
         self._write(Summary(value=values), (step or 0) + 1)
+        self.names |= dict.fromkeys(name for name in metrics if name != "epoch" and "time/" not in name)
 
     def log_png(self, tag: str, png: bytes, step: int) -> None:
         width, height = Image.open(io.BytesIO(png)).size
         image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
         self._write(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
-    def log_settings(self, settings: dict[str, Any], metrics: list[str]) -> None:
+    def log_settings(self, settings: dict[str, Any]) -> None:
         """Unlike `log_hyperparams`, this adds no made-up first point to each metric's curve."""
         plain = {name: v if isinstance(v, int | float) else printable(str(v)) for name, v in settings.items()}
-        for summary in hparams(plain, dict.fromkeys(metrics, 0.0))[:2]:
+        for summary in hparams(plain, dict.fromkeys(self.names, 0.0))[:2]:
             self._write(summary, 0)
-        self.experiment.add_custom_scalars({"Train and validation": CHARTS})
+        groups = {title: names for title, names in group_curves(list(self.names)).items() if len(names) > 1}
+        charts = {
+            title: ["Multiline", [f"{re.escape(n)}$" for n in names]] for title, names in groups.items()
+        }
+        self.experiment.add_custom_scalars({"Train and validation": charts})
 
     def _write(self, summary: Summary, step: int) -> None:
         with writing(self.folder):
@@ -98,19 +103,29 @@ def find_board(trainer: pl.Trainer) -> TensorBoard | None:
 
 
 class Overview(pl.Callback):
-    """Puts a run's settings and its model's graph in TensorBoard, and its whole config in checkpoints."""
+    """Puts a run's settings and its model's graph in TensorBoard."""
 
-    def __init__(self, config: dict[str, Any], settings: dict[str, Any]) -> None:
-        self.config, self.settings = config, settings
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings, self._is_logged = settings, False
 
-    def on_save_checkpoint(self, trainer: pl.Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["config"] = self.config
+    def on_train_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
+        if (board := find_board(trainer)) and trainer.global_step == 0:
+            make = getattr(model, "example_input", None)
+            if isinstance(example := make() if callable(make) else model.example_input_array, torch.Tensor):
+                _log_graph(board, model, example.to(model.device))
 
-    def on_train_start(self, trainer: pl.Trainer, model: Any) -> None:
-        if board := find_board(trainer):
-            board.log_settings(self.settings, list(dict.fromkeys([model.monitor, "val/loss", "train/loss"])))
-            if trainer.global_step == 0 and (example := model.example_input()) is not None:
-                _log_graph(board, model, example)
+    def on_validation_end(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
+        if not trainer.sanity_checking:  # only now are the names of all metrics known
+            self.on_train_end(trainer, model)
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
+        if not trainer.enable_validation:
+            self.on_train_end(trainer, model)
+
+    def on_train_end(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
+        if not self._is_logged and (board := find_board(trainer)):
+            board.log_settings(self.settings)
+        self._is_logged = True
 
 
 def _log_graph(board: TensorBoard, model: pl.LightningModule, example: torch.Tensor) -> None:

@@ -1,10 +1,11 @@
 import time
-from typing import Any
 
 import pytorch_lightning as pl
 
+from project.core.batches import count_samples
 from project.core.machine import peak_memory, synchronize
-from project.core.progress import ends_row, log_row
+from project.core.progress import ends_row, ends_step, log_row
+from project.core.protocols import exact
 
 
 class Throughput(pl.Callback):
@@ -13,23 +14,26 @@ class Throughput(pl.Callback):
     It waits for the device only where a row is logged, which reads values back from it anyway.
     """
 
-    def on_train_start(self, trainer: Any, pl_module: pl.LightningModule) -> None:
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._start_row(trainer)
 
-    def _start_row(self, trainer: Any) -> None:
+    def _start_row(self, trainer: pl.Trainer) -> None:
         self._busy, self._samples = 0.0, 0
-        self._step, self._wait = trainer.global_step, trainer.data_wait
+        self._steps, self._wait = 0, exact(trainer).data_wait
 
-    def on_train_batch_start(self, *args: Any) -> None:
+    def on_train_batch_start(self, *args: object) -> None:
         self._batch_started = time.perf_counter()
 
-    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, model: pl.LightningModule, outputs: object, batch: object, batch_idx: int
+    ) -> None:
         if row_ends := ends_row(trainer, batch_idx):
             synchronize(model.device)
         self._busy += time.perf_counter() - self._batch_started
-        self._samples += len(batch["index"])
+        self._samples += count_samples(batch)
+        self._steps += ends_step(trainer, batch_idx)
         if row_ends:
-            steps, wait = trainer.global_step - self._step, trainer.data_wait - self._wait
+            steps, wait = self._steps, exact(trainer).data_wait - self._wait
             values = {
                 "time/step": (self._busy + wait) / steps,
                 "time/data_wait": wait / steps,

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from project.cli import failures
 from project.cli.arguments import COMMANDS, parse
-from project.core import PACKAGE
 from project.core.output import console_logging
 
 
@@ -16,8 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             with failures.interruptible():
                 request = parse(sys.argv[1:] if argv is None else argv)
-                module = "cli.help" if request.help else COMMANDS[request.command].module
-                return importlib.import_module(f"{PACKAGE}.{module}").run(request) or 0
+                module = "help" if request.help else COMMANDS[request.command].module
+                return importlib.import_module(f"{__name__}.{module}").run(request) or 0
         except BaseException as error:
             if (status := failures.report(error)) is None:
                 raise  # our own bug keeps its traceback

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from project.core import PACKAGE
+from project.core import PROGRAM
 from project.core.errors import UserError, require, suggest
 
-PROGRAM = f"python -m {PACKAGE}"
 OPTIONS: dict[str, dict[str, Any]] = {
     "config": {
         "action": "append",
@@ -40,17 +39,17 @@ class Command:
 
 
 COMMANDS = {
-    "fit": Command("engine.fit", "train, or continue a run", "print_config ckpt_path trust"),
+    "fit": Command("fit", "train, or continue a run", "print_config ckpt_path trust"),
     "validate": Command(
         "evaluate", "score a checkpoint on the val split", "ckpt_path output predictions trust"
     ),
-    "test": Command(
-        "cli.evaluate", "score a checkpoint on the test split", "ckpt_path output predictions trust"
+    "test": Command("evaluate", "score a checkpoint on the test split", "ckpt_path output predictions trust"),
+    "predict": Command(
+        "predict", "label new files, or run predict_step", "ckpt_path input output top_k trust"
     ),
-    "predict": Command("cli.predict", "label new files", "ckpt_path input output top_k trust"),
-    "export": Command("cli.export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
-    "check": Command("tools.check", "read all of the data, and report its problems", "output"),
-    "benchmark": Command("engine.benchmark", "time training or inference", "mode steps warmup output"),
+    "export": Command("export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
+    "check": Command("check", "read all of the data, and report its problems", "output"),
+    "benchmark": Command("benchmark", "time training or inference", "mode steps warmup output"),
 }
 OVERVIEW = f"""usage: {PROGRAM} COMMAND [--config FILE ...] [--KEY VALUE ...]
 

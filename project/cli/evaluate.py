@@ -2,16 +2,19 @@
 
 import logging
 import math
-from typing import Any
+
+import pytorch_lightning as pl
 
 from project.callbacks.bars import BatchBar
 from project.cli.arguments import Request
+from project.cli.inputs import load_for
 from project.core.errors import require
 from project.core.files import expand
 from project.core.text import format_table, printable
-from project.engine.assemble import make_trainer
-from project.engine.load import load
+from project.data.module import DataModule
 from project.engine.run_folder import write_json
+from project.models.task import Task
+from project.tools.needs import as_data_module, as_task
 from project.tools.predictions import PredictionWriter
 
 log = logging.getLogger(__name__)
@@ -19,26 +22,29 @@ MAX_LISTED_CLASSES = 200
 
 
 def run(request: Request) -> None:
-    config, model, data = load(request)
-    data.setup(request.command)
-    model.connect(data)
-    split = "val" if request.command == "validate" else "test"
-    writers = [PredictionWriter(expand(request.predictions))] if request.predictions else []
-    whole: dict[str, Any] = {"limit_val_batches": None, "limit_test_batches": None} if request.config else {}
-    typed = {key.removeprefix("trainer.") for key, _ in request.keys}
-    trainer = make_trainer(
-        config, [BatchBar(), *writers], **{k: v for k, v in whole.items() if k not in typed}
-    )
-    log.info(f"Scoring {len(data.index.rows(split)):,} {split} samples of {data.index.roots[0]}.")
-    getattr(trainer, request.command)(model, datamodule=data, verbose=False)
-    if skipped := data.skipped():
+    loaded, split = load_for(request), "val" if request.command == "validate" else "test"
+    model, data = loaded.model, loaded.data
+    callbacks: list[pl.Callback] = [BatchBar()]
+    if request.predictions:
+        task, files = as_task(model, "--predictions"), as_data_module(data, "--predictions")
+        callbacks.append(PredictionWriter(expand(request.predictions), task, files))
+    if isinstance(data, DataModule):
+        data.setup(request.command)
+        log.info(f"Scoring {data.count(split):,} {split} samples of {data.index.roots[0]}.")
+    # A config's limit is for training. Only one that is typed holds here.
+    limit = f"limit_{split}_batches"
+    limits = {} if f"trainer.{limit}" in dict(request.keys) else {limit: None}
+    results = loaded.run(request.command, callbacks, limits, verbose=False)
+    if isinstance(data, DataModule) and (skipped := data.skipped()):
         log.warning(f"Skipped {len(skipped)} unreadable samples.")
-    if not trainer.is_global_zero:
+    if not loaded.trainer.is_global_zero:
         return
-    metrics = {name: value for name, value in model.latest.items() if name.startswith(f"{split}/")}
-    scores = model.class_scores
-    require(scores is None or scores["count"].sum(), "No sample had a label that could be scored.")
-    per_class = _per_class(model, with_iou=f"{split}/miou" in metrics)
+    metrics, per_class = {name: value for result in results for name, value in result.items()}, {}
+    if isinstance(model, Task):
+        metrics |= {name: value for name, value in model.latest.items() if name.startswith(f"{split}/")}
+        per_class = _per_class(model, with_iou=f"{split}/miou" in metrics)
+    if not metrics:
+        log.warning(f"{type(model).__name__} logs nothing here. Call self.log in its step to get scores.")
     if per_class:
         log.info(f"\n{_table(per_class)}\n")
     log.info(format_table([[name, f"{value:.4f}"] for name, value in metrics.items()]))
@@ -49,11 +55,12 @@ def run(request: Request) -> None:
         write_json(expand(request.output), metrics | by_class)
 
 
-def _per_class(model: Any, with_iou: bool) -> dict[str, dict[str, float]]:
+def _per_class(model: Task, with_iou: bool) -> dict[str, dict[str, float]]:
     """The scores of each class that is present or predicted."""
-    if model.class_scores is None:
+    if (found := model.scorekeeper.class_scores) is None:
         return {}
-    scores = {name: values.tolist() for name, values in model.class_scores.items()}
+    require(found["count"].sum(), "No sample had a label that could be scored.")
+    scores = {name: values.tolist() for name, values in found.items()}
     return {
         name: {score: values[number] for score, values in scores.items() if with_iou or score != "iou"}
         for number, name in enumerate(model.data_spec.classes)

@@ -6,13 +6,12 @@ import re
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from project.core.errors import SharedError, Stopped, UserError
 from project.core.launch import is_first_process, started_by_lightning
-from project.core.output import discard, log_to_file
+from project.core.output import discard
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +64,6 @@ def report(error: BaseException) -> int | None:
         return error.code if isinstance(error.code, int) else None
     if isinstance(error, BrokenPipeError) and _reader_has_left():
         return 141  # as a shell reports a broken pipe
-    if not isinstance(error, UserError):
-        log_to_file("".join(traceback.format_exception(error)))
     if (message := explain(error)) is None:
         return None
     if is_first_process() or not isinstance(error, SharedError):
@@ -77,7 +74,7 @@ def report(error: BaseException) -> int | None:
 def explain(error: BaseException) -> str | None:
     if isinstance(error, UserError) or type(error).__name__ == "MisconfigurationException":
         return str(error)
-    if str(error).startswith("Early stopping conditioned on metric"):
+    if str(error).startswith(("Early stopping conditioned on metric", "Error(s) in loading state_dict")):
         return str(error)
     if isinstance(error, MemoryError):
         return f"Out of memory. {LESS_MEMORY}"

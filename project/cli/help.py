@@ -7,20 +7,20 @@ from typing import Any
 from docstring_parser import DocstringStyle, parse
 
 from project.cli.arguments import Request, option_parser
-from project.core import PACKAGE
+from project.cli.inputs import config_of
 from project.core.construct import is_node
 from project.core.trust import import_class
-from project.engine.config import SECTIONS, Keys, read_config
+from project.engine.config import SECTIONS, Keys
 
 INDENT = " " * 6
 
 
 def run(request: Request) -> None:
     print(option_parser(request.command).format_help())
-    if not request.config:
-        print("Add --config FILE, such as --config image, to see the keys that can be set.", flush=True)
+    if not (request.config or request.keys):
+        print("Add --config FILE or --model CLASS to see the keys that can be set.", flush=True)
         return
-    config = read_config(request)
+    config = config_of(request)
     del config["trainer"]
     print("keys, with this config's values:")
     _print_keys(Keys, config)
@@ -28,7 +28,9 @@ def run(request: Request) -> None:
 
 
 def _print_keys(cls: type, arguments: dict[str, Any], prefix: str = "") -> None:
-    ours = [base for base in cls.__mro__[::-1] if base.__module__.startswith(f"{PACKAGE}.")]
+    ours = [
+        base for base in cls.__mro__[::-1] if not base.__module__.startswith(("torch", "pytorch_lightning"))
+    ]
     documented = (parse(base.__doc__ or "", DocstringStyle.GOOGLE).params for base in ours)
     meanings = {parameter.arg_name: parameter.description for found in documented for parameter in found}
     for name, value in arguments.items():

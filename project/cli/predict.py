@@ -1,34 +1,60 @@
-"""`predict`: label new files. One that cannot be read gets a marked row, and the others go on."""
+"""`predict`: label new files, or save what a plain module's `predict_step` returns."""
 
 import logging
 
+import torch
+
 from project.callbacks.bars import BatchBar
 from project.cli.arguments import Request
+from project.cli.inputs import load_for
 from project.core.errors import SharedError, require, require_range
-from project.core.files import expand
+from project.core.files import atomic, expand
+from project.core.launch import torchrun_shape
+from project.data.module import DataModule
 from project.data.sampler import Sharding
-from project.engine.assemble import make_trainer
-from project.engine.load import load
+from project.engine.load import Loaded
+from project.models.task import Task
+from project.tools.needs import as_data_module, as_task
 from project.tools.predictions import PredictionWriter
 
 log = logging.getLogger(__name__)
 
 
 def run(request: Request) -> None:
-    require(request.input, "predict needs --input: a file, a folder or a CSV file.")
     require_range("--top_k", request.top_k, 1)
-    config, model, data = load(request)
-    model.top_k = request.top_k
-    data.sharding = Sharding()
-    data.use_inputs(request.input)
-    model.connect(data)
+    loaded = load_for(request)
+    if request.input or isinstance(loaded.data, DataModule):
+        data = as_data_module(loaded.data, "--input")
+        require(request.input, "predict needs --input: a file, a folder or a CSV file.")
+        data.sharding = Sharding()
+        data.use_inputs(str(request.input))
+    if request.top_k > 1:
+        as_task(loaded.model, "--top_k").top_k = request.top_k
+    if isinstance(loaded.model, Task) and isinstance(loaded.data, DataModule):
+        _write_table(loaded, loaded.model, loaded.data, request.output)
+    else:
+        _save_outputs(loaded, request.output or "predictions.pt")
+
+
+def _write_table(loaded: Loaded, task: Task, data: DataModule, output: str | None) -> None:
+    """A file that cannot be read gets a marked row, and the others go on."""
     writer = PredictionWriter(
-        expand(request.output or f"predictions{'' if model.predicts_pictures else '.csv'}")
+        expand(output or f"predictions{'' if task.predicts_pictures else '.csv'}"), task, data
     )
-    make_trainer(config, [BatchBar(), writer]).predict(model, datamodule=data, return_predictions=False)
+    loaded.run("predict", [BatchBar(), writer], {}, return_predictions=False)
     log.info(f"Wrote the predictions for {len(data.index) - writer.failures:,} inputs to {writer.output}.")
     if writer.failures:
         raise SharedError(
             f"{writer.failures:,} of {len(data.index):,} inputs could not be read. "
             f"The error column of {writer.table} says why."
         )
+
+
+def _save_outputs(loaded: Loaded, output: str) -> None:
+    # Several processes would each hold a share of unknown shape, which could not be put in order again.
+    require(not torchrun_shape(), "A plain module predicts on one process. Start it without torchrun.")
+    loaded.config["trainer"] |= {"devices": 1, "num_nodes": 1, "strategy": "auto"}
+    outputs = loaded.run("predict", [BatchBar()], {}, return_predictions=True)
+    with atomic(expand(output)) as file:
+        torch.save(outputs, file)
+    log.info(f"Wrote {output}: a list of what predict_step returned for each batch. Read it with torch.load.")

@@ -2,7 +2,11 @@
 
 import errno
 import io
+import pickle
 import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +15,10 @@ from pytorch_lightning.plugins.io import CheckpointIO
 
 from project.core.errors import UserError, require
 from project.core.files import expand, write_atomically
+from project.core.trust import trust_options, within
 
 FORMAT_VERSION = 2
+_trusted: ContextVar[Sequence[str]] = ContextVar("trusted", default=())
 
 
 class DamagedCheckpointError(UserError):
@@ -46,27 +52,37 @@ def periodic_checkpoints(folder: Path) -> list[Path]:
     return [path for _, path in sorted(found, reverse=True)]
 
 
+@contextmanager
+def trusting(modules: Sequence[str]) -> Iterator[None]:
+    """Within this block, a checkpoint may hold Python objects of these modules."""
+    token = _trusted.set(modules)
+    try:
+        yield
+    finally:
+        _trusted.reset(token)
+
+
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Load a checkpoint onto the CPU. No code in the file is run."""
+    """Load a checkpoint onto the CPU. No code in the file is run, unless the user is `trusting` it."""
     path = find_checkpoint(path)
     try:
         with zipfile.ZipFile(path) as archive:  # torch itself does not verify the checksums
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = _load(path)
+    except UserError:
+        raise
     except Exception as error:  # a damaged file can fail in nearly any way
         if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
             raise
         if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EIO, errno.ESTALE):
             raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-        if "Unsupported global" in str(error) or "GLOBAL" in str(error):
-            raise UserError(
-                f"{path} holds Python objects, which could run code. It was not loaded."
-            ) from None
         raise DamagedCheckpointError(f"{path} is damaged, or is not a checkpoint.") from error
-    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
-    if not isinstance(version, int):
-        raise UserError(f"{path} was not written by `fit`. Give a backbone's weights as model.pretrained.")
+    if not (isinstance(checkpoint, dict) and "pytorch-lightning_version" in checkpoint):
+        raise UserError(
+            f"{path} is no checkpoint of Lightning's. Give a backbone's weights as model.pretrained."
+        )
+    version = checkpoint.get("format_version", 0)
     require(
         version <= FORMAT_VERSION,
         f"{path} has format version {version}, and this code reads up to {FORMAT_VERSION}. Update the code.",
@@ -74,10 +90,37 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
+def _load(path: Path) -> object:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        if not (named := torch.serialization.get_unsafe_globals_in_checkpoint(path)):
+            raise
+    if modules := sorted({name.partition(".")[0] for name in named if not within(name, _trusted.get())}):
+        raise UserError(
+            f"{path} holds Python objects, which could run code. It was not loaded. If it is your own, add "
+            f"{trust_options(modules)} (in Python: trust={modules})."
+        )
+    return torch.load(path, map_location="cpu", weights_only=False)
+
+
+def load_weights(model: torch.nn.Module, checkpoint: dict[str, Any]) -> None:
+    try:
+        model.load_state_dict(checkpoint["state_dict"], getattr(model, "strict_loading", True))
+    except RuntimeError as error:
+        reason = str(error).splitlines()[1].strip()[:300]
+        raise UserError(f"The checkpoint's weights do not fit this model. {reason}") from error
+
+
+def data_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """The data module's state in a checkpoint. Lightning files it under the class's name."""
+    return checkpoint.get((checkpoint.get("data") or {}).get("class_path", "").rpartition(".")[2], {})
+
+
 def write_checkpoint(checkpoint: dict[str, Any], *paths: Path) -> None:
     """Write full copies, not links, so that damage to one file leaves the others whole."""
     buffer = io.BytesIO()  # torch reports a full disk obscurely, so it never sees the file
-    torch.save(checkpoint, buffer)
+    torch.save(checkpoint | {"format_version": FORMAT_VERSION}, buffer)
     with buffer.getbuffer() as content:
         for path in paths:
             write_atomically(path, content)

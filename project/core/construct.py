@@ -9,10 +9,14 @@ from collections.abc import Iterator, Sequence
 from enum import EnumType
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, get_args
+from types import UnionType
+from typing import Any, Self, Union, get_args, get_origin
+
+import pytorch_lightning as pl
 
 from project.core.errors import UserError, require
 from project.core.exports import public_path
+from project.core.roles import with_absolute_paths
 from project.core.trust import import_class, require_trust
 
 
@@ -24,7 +28,8 @@ class Recorded:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         names = list(inspect.signature(cls.__init__).parameters)[1:]
-        self.__dict__["_arguments"] = describe({**dict(zip(names, args, strict=False)), **kwargs})
+        given = describe({**dict(zip(names, args, strict=False)), **kwargs})
+        self.__dict__["_arguments"] = with_absolute_paths(cls, given)
         return self
 
 
@@ -44,6 +49,10 @@ def describe(value: Any) -> Any:
         return _node(value.func, describe(value.keywords))
     if hasattr(value, "_arguments"):
         return _node(type(value), value._arguments)
+    if isinstance(value, pl.LightningModule | pl.LightningDataModule):  # it knows what it has saved
+        parameters = inspect.signature(type(value)).parameters.values()
+        names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return _node(type(value), {name: describe(value.hparams.get(name, object())) for name in names})
     if hasattr(value, "tolist"):
         return value.tolist()
     return {"unsaved": type(value).__name__}
@@ -55,6 +64,11 @@ def _node(cls: type, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def is_node(value: Any) -> bool:
     return isinstance(value, dict) and "class_path" in value
+
+
+def is_plain(described: object) -> bool:
+    """Whether `describe` could say all of a value."""
+    return "'unsaved'" not in repr(described)
 
 
 def class_paths(value: Any) -> Iterator[str]:
@@ -87,18 +101,20 @@ def _construct(value: Any, trust: Sequence[str]) -> Any:
     cls = import_class(value["class_path"], trust)
     signature = inspect.signature(cls.__init__)  # type: ignore[misc]
     plain = {**(value.get("init_args") or {}), **(value.get("dict_kwargs") or {})}
-    arguments = {}
+    arguments: dict[str, object] = {}
     for name, item in plain.items():
         parameter = signature.parameters.get(name)
         if isinstance(item, dict) and "unsaved" in item:
             raise UserError(
-                f"The checkpoint's {name} was a Python object ({item['unsaved']}), which it cannot hold. "
-                f"Pass {name}=... to load_from_checkpoint."
+                f"{cls.__name__} was given its {name} in Python, and the run could not record it. Give it "
+                f"again: as a key, such as --model.{name} VALUE, or as {name}=... to load_from_checkpoint."
             )
-        if isinstance(item, str) and parameter:
-            arguments[name] = _from_text(item, parameter.annotation)
+        if is_node(item) and parameter and type in _kinds(parameter):  # the class is asked for, not an object
+            chosen = import_class(item["class_path"], trust)
+            settings = _construct(item.get("init_args"), trust)
+            arguments[name] = partial(chosen, **settings) if settings else chosen
         else:
-            arguments[name] = _construct(item, trust)
+            arguments[name] = _as_declared(_construct(item, trust), parameter)
     try:
         signature.bind(None, **arguments)
     except TypeError as error:
@@ -110,14 +126,26 @@ def _construct(value: Any, trust: Sequence[str]) -> Any:
     return built
 
 
-def _from_text(text: str, annotation: Any) -> Any:
-    options = get_args(annotation) or (annotation,)
-    for option in options if str not in options else ():
-        if option is Path:
-            return Path(text).expanduser()
-        if isinstance(option, EnumType) and text in option.__members__:
-            return option[text]
-    return text
+def _kinds(parameter: inspect.Parameter) -> list[object]:
+    """The types that an annotation or a default shows, without their own arguments."""
+    annotation = parameter.annotation
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    default = [] if parameter.default is parameter.empty else [type(parameter.default)]
+    return [get_origin(option) or option for option in options] + default
+
+
+def _as_declared(value: object, parameter: inspect.Parameter | None) -> object:
+    """Plain data has no tuples, paths or enums."""
+    kinds = _kinds(parameter) if parameter else []
+    if isinstance(value, list) and tuple in kinds:
+        return tuple(value)
+    if isinstance(value, str) and str not in kinds:
+        for kind in kinds:
+            if kind in (Path, type(Path())):
+                return Path(value).expanduser()
+            if isinstance(kind, EnumType) and value in kind.__members__:
+                return kind[value]
+    return value
 
 
 def source_code(value: object) -> str:

@@ -33,6 +33,7 @@ QUIET_WARNINGS = (
     "Using `DistributedSampler` with the dataloaders",
     "Total length of .* across ranks is zero",
     "predict returned None",
+    "Checkpoint directory .* exists and is not empty",
 )
 
 
@@ -75,11 +76,14 @@ def discard(stream: TextIO) -> None:
 def console_logging() -> Iterator[None]:
     # Read when torch is imported. Without it, DDP advises against a setting that exact resume needs.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    logger, console = logging.getLogger(PACKAGE), _Console()
-    level, propagate = logger.level, logger.propagate
+    logger = logging.getLogger(PACKAGE)
+    if any(isinstance(handler, _Console) for handler in logger.handlers):  # a command has called `fit`
+        yield
+        return
+    console, propagate = _Console(), logger.propagate
     logger.addHandler(console)
+    level, logger.propagate = logger.level, False
     logger.setLevel(logging.INFO)
-    logger.propagate = False
     try:
         with warnings.catch_warnings():
             yield

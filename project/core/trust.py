@@ -59,24 +59,38 @@ SAFE_CLASSES = {
 # These have no business in a model or a data module, and some write files.
 UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "tools", "engine", "callbacks", "core")]
 UNSAFE_BASES = (pl.Callback, pl.Trainer, Logger)
+ONE_LIGHTNING = (
+    "This project uses the same code under the name pytorch_lightning, and the two cannot be mixed. Write "
+    "`import pytorch_lightning as L` for `import lightning as L`, and pytorch_lightning wherever "
+    "lightning.pytorch stands."
+)
 
 
-def _within(path: str, modules: Iterable[str]) -> bool:
+def within(path: str, modules: Iterable[str]) -> bool:
     return any(f"{path}.".startswith(f"{module}.") for module in modules)
+
+
+def foreign_modules(paths: Iterable[str], trust: Sequence[str] = ()) -> list[str]:
+    """The modules that must be trusted before these classes are imported."""
+    foreign = [
+        path
+        for path in paths
+        if not (path in SAFE_CLASSES or within(path, trust))
+        and (not within(path, [PACKAGE]) or within(path, UNSAFE_PARTS))
+    ]
+    return sorted({path.rpartition(".")[0] or path for path in foreign})
+
+
+def trust_options(modules: Iterable[str]) -> str:
+    return " ".join(f"--trust {module}" for module in modules)
 
 
 def require_trust(paths: Sequence[str], trust: Sequence[str]) -> None:
     """Refuse the paths of foreign classes, before any of them is imported."""
-    foreign = [
-        path
-        for path in paths
-        if not (path in SAFE_CLASSES or _within(path, trust))
-        and (not _within(path, [PACKAGE]) or _within(path, UNSAFE_PARTS))
-    ]
-    if modules := sorted({path.rpartition(".")[0] or path for path in foreign}):
+    if modules := foreign_modules(paths, trust):
         raise UserError(
             f"The checkpoint needs code from {', '.join(modules)}. If you trust that code, add "
-            f"{' '.join(f'--trust {module}' for module in modules)} (in Python: trust={modules})."
+            f"{trust_options(modules)} (in Python: trust={modules})."
         )
     for path in paths:  # a name in this package may still stand for a foreign class
         import_class(path, trust)
@@ -86,18 +100,24 @@ def import_class(path: str, trust: Sequence[str]) -> type:
     module, _, name = path.rpartition(".")
     try:
         found = importlib.import_module(module)
-        require(hasattr(found, name), f"{module} has no class {name}.{suggest(name, dir(found))}")
+        if not hasattr(found, name):
+            raise UserError(f"{module} has no class {name}.{suggest(name, dir(found))}")
     except (ImportError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot import {path}: {error}.") from error
+        advice = f" {ONE_LIGHTNING}" if getattr(error, "name", None) == "lightning" else ""
+        raise UserError(f"Cannot import {path}: {error}.{advice}") from error
     cls = getattr(found, name)
     require(inspect.isclass(cls), f"{path} is not a class.")
-    if not (path in SAFE_CLASSES or _within(path, trust)):
+    require_our_lightning(cls)
+    if not (path in SAFE_CLASSES or within(path, trust)):
         # One of our modules also offers every name that it has imported.
         home = cls.__module__
         require(
-            _within(home, [PACKAGE])
-            and not _within(home, UNSAFE_PARTS)
-            and not issubclass(cls, UNSAFE_BASES),
+            within(home, [PACKAGE]) and not within(home, UNSAFE_PARTS) and not issubclass(cls, UNSAFE_BASES),
             f"{path} is a class of {home}. If you trust that code, add --trust {module}.",
         )
     return cls
+
+
+def require_our_lightning(cls: type) -> None:
+    if any(base.__module__.startswith("lightning.") for base in cls.__mro__):
+        raise UserError(f"{cls.__name__} comes from `lightning.pytorch`. {ONE_LIGHTNING}")

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from project.data.index import Index as Index
     from project.data.module import DataModule as DataModule
     from project.data.node_local import NodeLocal as NodeLocal
+    from project.data.sources.source import Source as Source
     from project.data.synthetic import SyntheticData as SyntheticData
     from project.data.table import parse_number as parse_number
     from project.data.table import read_rows as read_rows

@@ -1,7 +1,7 @@
 import logging
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 import pytorch_lightning as pl
@@ -12,19 +12,36 @@ from torch import Tensor
 from project.callbacks.bars import counting
 from project.core import ranks, signals
 from project.core.errors import Stopped
+from project.core.protocols import datamodule_of
+from project.data.index import Rows
+from project.data.store import CacheJob, Encoder
+
+if TYPE_CHECKING:  # it imports timm
+    from project.nets.backbone import Backbone
 
 log = logging.getLogger(__name__)
 ROUND_SECONDS = 0.5
 
 
+@runtime_checkable
+class Caching(Protocol):
+    def fit_cache_jobs(self, encoder: Encoder | None) -> Iterable[CacheJob]: ...
+
+
+@runtime_checkable
+class Encoding(Protocol):
+    def frozen_encoder(self) -> "Backbone | None": ...
+
+
 class FillCaches(pl.Callback):
     """Makes what the data module's caches lack, once the model is on its device. Processes share the work."""
 
-    def on_fit_start(self, trainer: Any, model: Any) -> None:
-        data = trainer.datamodule
-        backbone = model.frozen_encoder() if hasattr(model, "frozen_encoder") else None
-        encoder = backbone and _HostEncoder(backbone, model.device, model.backbone_device or model.device)
-        for job in data.cache_jobs(data.stage_rows("fit"), encoder):
+    def on_fit_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
+        data = datamodule_of(trainer)
+        if data is None or not isinstance(data, Caching):
+            return
+        backbone = model.frozen_encoder() if isinstance(model, Encoding) else None
+        for job in data.fit_cache_jobs(backbone and _HostEncoder(backbone, model.device)):
             rank, processes = trainer.global_rank, trainer.world_size
             unreadable = job.keys[:0]
             for attempt, entries in enumerate(job.store.lookups(job.keys)):
@@ -36,7 +53,7 @@ class FillCaches(pl.Callback):
                     log.info(f"Cached {job.title}: {found}, in {job.store.folder}")
                 elif trainer.num_nodes > 1:  # a machine with its own cache folder lacks the others' share
                     rank, processes = trainer.local_rank, trainer.num_devices
-                if not ranks.maximum(len(missing)):
+                if not ranks.anyone(len(missing)):
                     break
                 # Divided by place in the full list, on which all processes agree.
                 failed = _make(job, missing[missing % processes == rank], trainer.is_global_zero)
@@ -45,14 +62,14 @@ class FillCaches(pl.Callback):
             job.use(entries)
 
 
-def _make(job: Any, places: Any, show: bool) -> list[int]:
+def _make(job: CacheJob, places: Rows, show: bool) -> list[int]:
     """Make the entries of `places`, and return the places that could not be made.
 
     It works in short rounds. Between them the processes share their progress, and any request to stop.
     """
     total, done = sum(ranks.gather(len(places))), set[int]()
     with job.store.writer() as add, counting(f"Caching {job.title}", total, show) as report:
-        work: Iterator[Any] = iter(job.produce(places))
+        work = iter(job.produce(places))
         while True:
             deadline, working = time.monotonic() + ROUND_SECONDS, False
             for made in work:
@@ -74,11 +91,13 @@ def _make(job: Any, places: Any, show: bool) -> list[int]:
 class _HostEncoder:
     """A frozen backbone that takes and gives CPU tensors, in full precision."""
 
-    def __init__(self, backbone: Any, device: torch.device, work_device: str | torch.device) -> None:
-        self.backbone, self.device, self.work_device = backbone, device, work_device
-        self.width, self.fingerprint = backbone.width, backbone.fingerprint
+    def __init__(self, backbone: "Backbone", device: torch.device) -> None:
+        self.backbone, self.device, self.width = backbone, device, backbone.width
+
+    def fingerprint(self) -> str:
+        return self.backbone.fingerprint()
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        self.backbone.use_fast_copy(self.work_device)
+        self.backbone.use_fast_copy(self.device)
         with torch.no_grad():
             return self.backbone(pixels.to(self.device, non_blocking=True)).float().cpu()

@@ -1,4 +1,4 @@
-"""Samples in class folders and split folders."""
+"""Finding samples and splits in folders."""
 
 import logging
 import os
@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from project.core.errors import UserError, require, some
-from project.core.text import natural_order, plain_label
-from project.data.index import Index
+from project.core.errors import UserError, some
+from project.core.text import natural_order
 
 log = logging.getLogger(__name__)
 
@@ -101,29 +100,3 @@ def split_folders(root: Path) -> list[tuple[str | None, Path]]:
     if rest := [child.name for child in children if child.name.lower() not in SPLIT_NAMES]:
         log.warning(f"{root}: skipped folders that are not train, val or test: {some(rest)}.")
     return list(named)
-
-
-def read_class_folders(root: Path, kind: FileKind) -> Index:
-    names: list[str] = []
-    labels: list[str] = []
-    splits: list[str | None] = []
-    others: Counter[str] = Counter()
-    empty = []
-    for split, folder in split_folders(root):
-        if loose := [entry.name for entry in entries(folder) if suffix_of(entry.name) in kind.suffixes]:
-            log.warning(
-                f"{folder}: skipped {len(loose)} {kind.noun} that are in no class folder: {some(loose, 3)}."
-            )
-        for class_folder in subfolders(folder, (root,)):
-            found = list(walk(class_folder, kind, others, (root, folder)))
-            place = class_folder.relative_to(root).as_posix()
-            names += [f"{place}/{name}" for name in found]
-            labels += [plain_label(class_folder.name)] * len(found)
-            splits += [split] * len(found)
-            if not found:
-                empty.append(place)
-    warn_of_others(root, kind, others)
-    require(names, f"{root} holds no {kind.noun} in class folders, such as {root / 'cats'}.")
-    if empty:
-        log.warning(f"{root}: these class folders hold no {kind.noun}: {some(empty)}.")
-    return Index.of(root, names, labels, splits)

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 from torch.utils.data import default_collate
 from torchvision.transforms.v2.functional import pad
 
-from project.core.errors import UnreadableError, UserError, import_extra
+from project.core.errors import UnreadableError, UserError, import_extra, require
 from project.core.files import open_content
 from project.data.folders import FileKind
 from project.spec import InputSpec
@@ -196,3 +197,34 @@ def evaluation_view(image: Image.Image, spec: InputSpec) -> Tensor:
     across, down = image.width / width, image.height / height
     region = (box[0] * across, box[1] * down, box[2] * across, box[3] * down)
     return to_tensor(image.resize(spec.size[::-1], method, box=region))
+
+
+def write_image(sample: object, stem: Path) -> Path:
+    """Save an encoded file's bytes, a PIL image, an (H, W[, C]) array or a (C, H, W) tensor, without loss."""
+    path = stem.with_suffix(".ppm")  # files are told by their content
+    if isinstance(sample, bytes | bytearray):
+        path.write_bytes(sample)
+        return path
+    if isinstance(sample, Tensor):
+        sample = (sample.movedim(0, -1) if sample.ndim == 3 else sample).detach().cpu().numpy()
+    if isinstance(sample, np.ndarray):
+        sample = _from_array(sample)
+    if not isinstance(sample, Image.Image):
+        raise UserError(f"An image is a path, bytes, a PIL image or an array, not a {type(sample).__name__}.")
+    try:
+        ImageFile(sample).rgb().save(path)
+    except (OSError, ValueError) as error:
+        raise UnreadableError(f"An image cannot be read: {error}.") from error
+    return path
+
+
+def _from_array(values: NDArray[np.generic]) -> Image.Image:
+    if values.dtype.kind == "f" and values.size and values.min() >= 0 and values.max() <= 1:
+        values = (values * 255).round().astype(np.uint8)
+    has_image_shape = values.size and (values.ndim == 2 or values.shape[2:] in ((1,), (3,), (4,)))
+    require(
+        has_image_shape and values.dtype == np.uint8,
+        "An array must be (H, W) or (H, W, C), and a tensor (C, H, W), of uint8 or of floats from 0 to 1. "
+        f"This is {values.dtype}, with its channels last of shape {values.shape}.",
+    )
+    return Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)

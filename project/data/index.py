@@ -23,7 +23,7 @@ class Index:
 
     roots: list[Path]  # the folders or tables that were read
     classes: list[str]
-    origins: NDArray[np.int8]  # each sample's place in `roots`
+    origins: NDArray[np.int32]  # each sample's place in `roots`
     names: NDArray[np.bytes_]  # a path from its root, or whatever else tells it from the others
     labels: Rows  # places in `classes`; a sample with dense labels has its commonest, or BLANK
     splits: NDArray[np.int8]  # places in SPLITS
@@ -49,7 +49,7 @@ class Index:
         return cls(
             roots=[root],
             classes=classes,
-            origins=np.zeros(count, np.int8),
+            origins=np.zeros(count, np.int32),
             names=np.array([os.fsencode(name) for name in names], np.bytes_),
             labels=np.array([class_ids[name] for name in labels] if labels else [BLANK] * count, np.int64),
             splits=np.array([split_ids[name] for name in splits or [None] * count], np.int8),
@@ -84,16 +84,17 @@ class Index:
     def unlabelled(self) -> "Index":
         return replace(self, classes=[], labels=np.full_like(self.labels, BLANK))
 
-    def join(self, other: "Index") -> "Index":
-        """Both lists in one, under one class list."""
-        classes = self.classes
-        if not set(other.classes) <= set(classes):
-            classes = sorted({*classes, *other.classes}, key=natural_order)
-        first = self.with_classes(classes)
-        second = replace(other.with_classes(classes), origins=other.origins + len(self.roots))
-        arrays = {name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in _ARRAYS}
-        columns = {name: np.concatenate([self.columns[name], other.columns[name]]) for name in self.columns}
-        return Index(self.roots + other.roots, classes, **arrays, columns=columns)
+    def join(self, *others: "Index") -> "Index":
+        """All lists in one, under one class list."""
+        classes, parts, roots = self.classes, [], list[Path]()
+        if more := {name for other in others for name in other.classes} - set(classes):
+            classes = sorted({*classes, *more}, key=natural_order)
+        for part in (self, *others):
+            parts.append(replace(part.with_classes(classes), origins=part.origins + len(roots)))
+            roots += part.roots
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
+        columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in self.columns}
+        return Index(roots, classes, **arrays, columns=columns)
 
     def with_classes(self, classes: list[str]) -> "Index":
         places = {name: number for number, name in enumerate(classes)}

@@ -1,7 +1,7 @@
 """From a draw of rows to a batch, in this process or in a worker."""
 
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -23,16 +23,18 @@ class Batches(Dataset[Batch]):
     """Loads whole batches. A user's error travels in the batch: raised in a worker, it would be garbled.
 
     An unreadable sample is left out and listed under `unreadable`. With `stand_ins`, the next readable one
-    of those rows takes its place, so that no training batch comes up empty.
+    of those rows takes its place, so that no training batch comes up empty. Back in the main process, each
+    batch passes through `receive`.
     """
 
     def __init__(
         self,
         load: Callable[[int], Sample],
         collate: Callable[[list[Sample]], Batch],
+        receive: Callable[[Batch], object],
         stand_ins: Rows | None = None,
     ) -> None:
-        self.load, self.collate, self.stand_ins = load, collate, stand_ins
+        self.load, self.collate, self.receive, self.stand_ins = load, collate, receive, stand_ins
 
     def __getitem__(self, draw: Draw) -> Batch:
         samples: list[Sample] = []
@@ -54,7 +56,7 @@ class Batches(Dataset[Batch]):
             return {"error": str(error)}
         batch = self.collate(samples) if samples else {}
         index = torch.tensor(rows, dtype=torch.int64)
-        return batch | {"index": index, "seed": draw.step_seed, "unreadable": unreadable}
+        return batch | {"index": index, "unreadable": unreadable}
 
     def _candidates(self, row: int) -> Iterable[int]:
         yield row
@@ -63,6 +65,12 @@ class Batches(Dataset[Batch]):
             steps = range(start + 1, start + 1 + MAX_STAND_INS)
             yield from self.stand_ins.take(steps, mode="wrap").tolist()
             raise UserError(f"{MAX_STAND_INS} samples in a row are unreadable. Run `check` to list them.")
+
+
+class _Loader(DataLoader[Any]):
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        batches = super().__iter__()
+        return map(self.dataset.receive, batches) if isinstance(self.dataset, Batches) else batches
 
 
 def stack(samples: list[Sample]) -> Batch:
@@ -82,7 +90,7 @@ def make_loader(
     pin: bool = False,
     persistent: bool = False,
 ) -> DataLoader[Any]:
-    return DataLoader(
+    return _Loader(
         batches,
         batch_size=None,
         sampler=draws,

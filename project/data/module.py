@@ -1,39 +1,42 @@
-"""What all data modules share: from a root to an index with splits, and from labels to a model's classes."""
+"""What all data modules share: from a root to an index with splits, and from that to loaders."""
 
 import hashlib
 import logging
 import os
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
+from lightning_fabric.utilities import move_data_to_device
+from torch.utils.data import DataLoader
 
 from project.core import ranks
+from project.core.construct import Recorded
 from project.core.errors import SharedError, UserError, complain, require, require_range, some
 from project.core.files import atomic_folder, default_cache_dir, expand, reading
+from project.core.roles import Roles
+from project.core.seeds import run_seed
 from project.core.text import plain_label
 from project.data import splits
+from project.data.fill import FillCaches
 from project.data.folders import entries
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
+from project.data.loader import Batches, Sample, make_loader, stack, suitable_workers
 from project.data.record import Record, apply_record, hashes
-from project.data.serving import ServingModule
+from project.data.sampler import EvalBatches, Shard, Sharding, TrainBatches
 from project.data.store import CacheJob, Encoder
-from project.spec import BLANK, DataSpec, InputSpec
+from project.spec import BLANK, Batch, DataSpec, InputSpec
 
 log = logging.getLogger(__name__)
 STAGE_SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
 
-def stored_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """The data module's state in a checkpoint. Lightning files it under the class's name."""
-    return checkpoint.get(checkpoint["data"]["class_path"].rpartition(".")[2], {})
-
-
-class DataModule(ServingModule):
-    """A task's data module defines `read` and `load`. It may replace `read_inputs` and `make_spec`.
+class DataModule(Recorded, pl.LightningDataModule):
+    """A task's data module defines `read` and `load`. Samples come in an order that only the seed decides.
 
     Args:
         root: A folder or a CSV file; its layout is recognised. Unset, the demo data is used.
@@ -43,18 +46,27 @@ class DataModule(ServingModule):
         fold: The fold that is held out, counted from 0.
         split_seed: Seeds the split. It is not the run's seed, so that runs can be compared.
         cache_dir: Where caches and demo data are kept. Unset, it is under `XDG_CACHE_HOME`.
+        batch_size: Samples in a batch, for each process.
+        num_workers: Loading processes for each training process. Unset, it suits the cores and the device.
+        epoch_batches: Makes an epoch this many batches, drawn with replacement.
+        balanced: Draws every class equally often, with replacement.
+        skip_unreadable: Skips and lists samples that cannot be read, instead of stopping.
+        sharding: How processes divide the data, if not all of it among all of them.
+        as_tuples: Gives a model that is no `Task` (input, target) batches, with pixels from 0 to 1.
     """
 
     demo_name = ""  # the folder of the demo data; change it whenever `write_demo` changes
-    # Arguments that a continued run cannot change.
-    fixed: tuple[str, ...] = (
-        "val_fraction",
-        "num_folds",
-        "fold",
-        "split_seed",
-        "image_size",
-        "whole_picture",
-    )
+    argument_roles: ClassVar[Roles] = {
+        "root": ["path"],
+        "val_root": ["path"],
+        "cache_dir": ["path", "training"],
+        "augment": ["training"],
+        "num_workers": ["training"],
+        **dict.fromkeys(("val_fraction", "num_folds", "fold", "split_seed"), ("fixed",)),
+        **dict.fromkeys(("image_size", "whole_picture"), ("fixed",)),
+    }
+    fixed: tuple[str, ...] = ()  # short for that role
+    index: Index
     input_spec: InputSpec
     model_spec: DataSpec  # the data as the model knows it
 
@@ -67,31 +79,60 @@ class DataModule(ServingModule):
         fold: int = 0,
         split_seed: int = 0,
         cache_dir: str | None = None,
-        **kwargs: Any,
+        batch_size: int = 32,
+        num_workers: int | None = None,
+        epoch_batches: int | None = None,
+        balanced: bool = False,
+        skip_unreadable: bool = False,
+        sharding: Sharding | None = None,
+        as_tuples: bool = False,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__()
         require_range("data.val_fraction", val_fraction, 0, 0.5)
         require_range("data.num_folds", num_folds, 2)
         require(num_folds or not fold, "data.fold needs data.num_folds.")
         require_range("data.fold", fold, 0, (num_folds or 1) - 1)
         require_range("data.split_seed", split_seed, 0, 2**32 - 1)
+        require_range("data.batch_size", batch_size, 1)
+        require_range("data.num_workers", num_workers, 0, 1024)
+        require_range("data.epoch_batches", epoch_batches, 1)
         self.root = expand(root) if root else None
         self.val_root = expand(val_root) if val_root else None
         self.cache_dir = expand(cache_dir) if cache_dir else default_cache_dir()
         self._split_settings = (val_fraction, fold, num_folds, split_seed)
+        self.batch_size = self.eval_batch_size = batch_size
+        self.num_workers, self.epoch_batches, self.balanced = num_workers, epoch_batches, balanced
+        self.skip_unreadable, self.as_tuples = skip_unreadable, as_tuples
+        self.sharding = sharding or Sharding()
+        self.unreadable: dict[int, str] = {}  # the skipped rows that this process has met, with the reasons
+        self.loads_quickly = False  # samples come ready from memory, so workers would only cost time
+        self._skipped_earlier: list[str] = []  # the reasons, from before the run was continued
         self._records: list[Record] = []  # of the run that this module continues or scores
-        self.evaluate_all = False  # set it to score all of a root that declares no splits
-        for name in ("root", "val_root", "cache_dir"):  # a checkpoint may be used from another folder
-            if self._arguments.get(name):
-                self._arguments[name] = os.path.abspath(getattr(self, name))
+        self._scores_everything = self._serves_task = False
+
+    # What a task defines, or may replace.
 
     def read(self, root: Path) -> Index:
         """List the labelled samples under `root`, with their splits and groups if it declares any."""
         raise NotImplementedError
 
+    def load(self, row: int, training: bool) -> Sample:
+        """One sample's `input` and `target`. Python's, NumPy's and torch's generators are seeded for it.
+
+        Raise `UnreadableError` for a file that cannot be read.
+        """
+        raise NotImplementedError
+
+    def collate(self, samples: list[Sample]) -> Batch:
+        return stack(samples)
+
     def read_inputs(self, path: Path) -> Index:
         """List the samples to predict."""
         return self.read(path).unlabelled()
+
+    def write_input(self, sample: object, stem: Path) -> Path:
+        """Write a sample that `Predictor` was given in memory as a file that `read_inputs` can list."""
+        raise UserError(f"{type(self).__name__} takes paths, not a {type(sample).__name__}.")
 
     def make_spec(self) -> DataSpec:
         counts = self.count_classes(self.index.rows("train")).tolist()
@@ -101,6 +142,11 @@ class DataModule(ServingModule):
         """The fields of the spec that come from this module's arguments, not from its files."""
         return {}
 
+    def default_input_spec(self) -> InputSpec:
+        """The preprocessing for a model that asks for none."""
+        spec = self.spec
+        return InputSpec(spec.size or (224, 224), None if spec.whole_picture else 1.0, fps=spec.fps or 8.0)
+
     def count_classes(self, rows: Rows) -> Rows:
         labels = self.index.labels[rows]
         return np.bincount(labels[labels != BLANK], minlength=len(self.index.classes))
@@ -108,6 +154,10 @@ class DataModule(ServingModule):
     def label_hashes(self) -> Rows:
         """A number for each sample that changes with its label."""
         return hashes([*map(os.fsencode, self.index.classes), b""])[self.index.labels]
+
+    def train_rows(self) -> Rows:
+        """What an epoch draws from, in ascending order. A row may stand several times."""
+        return self.index.rows("train")
 
     def write_demo(self, folder: Path) -> None:
         raise UserError("Name your data with --data.root.")
@@ -138,13 +188,18 @@ class DataModule(ServingModule):
         """What should be cached before `rows` are served. `encoder` is the model's frozen part, if any."""
         return ()
 
+    # From files to an index.
+
     @cached_property
     def spec(self) -> DataSpec:
         return self.make_spec()
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "index"):
-            self.index = self._read_roots()
+            self.index = self._read_root(self.root or self._demo(), "data.root")
+            if self.val_root:
+                held_out = self._read_root(self.val_root, "data.val_root")
+                self.index = splits.with_validation_set(self.index, held_out)
             self._split(stage)
             self.probe(stage)
             if stage == "fit":
@@ -154,87 +209,22 @@ class DataModule(ServingModule):
         elif len(set(ranks.gather(tuple(self.spec.classes)))) > 1:
             raise SharedError("The machines' data have different classes. Each needs samples of every class.")
 
-    def use_inputs(self, path: str | Path) -> None:
-        """Make a file, a folder or a table the samples to predict. The training data is not touched."""
-        self.index = self.read_inputs(expand(path))
+    def use_inputs(self, *paths: str | Path) -> None:
+        """Make files, folders or tables the samples to predict. The training data is not touched."""
+        first, *others = (self.read_inputs(expand(path)) for path in paths)
+        self.index = first.join(*others)
         self.index.splits[:] = SPLITS.index("predict")
         self.skip_unreadable, self.unreadable = True, {}
         self.probe("predict")
 
-    def stage_rows(self, stage: str) -> Rows:
-        return np.concatenate([self.index.rows(split) for split in STAGE_SPLITS[stage]])
-
-    def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
-        """Learn what the model needs, and match our classes to its own by name."""
-        self.model_spec, self.input_spec = model_spec, input_spec
-        ours = self.index.classes
-        exact = {name: number for number, name in enumerate(model_spec.classes)}
-        # A checkpoint may spell a class with a no-break space, which the readers make an ordinary one.
-        known = model_spec.aliases | {plain_label(name): number for name, number in exact.items()} | exact
-        numbers = [known.get(name, BLANK) for name in ours]
-        self.class_ids = np.array([*numbers, BLANK])  # so that BLANK maps to itself
-        if BLANK in numbers:
-            present = self.count_classes(np.arange(len(self.index))) > 0
-            unknown = [name for name, used in zip(ours, present, strict=True) if used and name not in known]
-            require(
-                not unknown,
-                f"The model does not know the classes {some(unknown)} of {self.index.roots[0]}. "
-                f"It knows {some(model_spec.classes)}.",
-            )
-
-    def target(self, row: int) -> int:
-        """A sample's label, as the model numbers its classes."""
-        return int(self.class_ids[self.index.labels[row]])
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"records": self._own_records, "roots": self._roots(), "skipped": self.skipped()}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take up a run's samples and splits, unless its checkpoint is only to be scored on other data."""
-        stage = self.trainer.state.fn.value if self.trainer and self.trainer.state.fn else None
-        if stage == "fit":
-            self.skipped_earlier = state_dict.get("skipped", [])
-        if self._records or (stage not in (None, "fit") and state_dict.get("roots") != self._roots()):
-            return
-        self._records = Record.all_in(state_dict)
-        if stage and self._records and not len(self.index.rows("predict")):
-            # Lightning has called `setup` already, which knew nothing of the run.
-            for name in ("index", "spec", "_own_records"):
-                vars(self).pop(name, None)
-            self.unreadable = {}
-            self.setup(stage)
-            if hasattr(self, "model_spec"):
-                self.serve(self.model_spec, self.input_spec)
-
-    def _roots(self) -> list[str]:
-        return [os.path.realpath(root) for root in (self.root, self.val_root) if root]
-
-    @cached_property
-    def _own_records(self) -> list[dict[str, Any]]:
-        own = Record.of(self.index, self.label_hashes()).to_state()
-        if self.sharding.same_files_everywhere or not self.trainer:
-            return [own]
-        return ranks.gather(own)[:: self.trainer.num_devices]
-
-    def _read_roots(self) -> Index:
-        index = self._read_root(self.root or self._demo(), "data.root")
-        if self.val_root:
-            held_out = self._read_root(self.val_root, "data.val_root")
-            if len(held_out.rows("val")):
-                held_out = held_out.take(held_out.rows("val"))
-            require(
-                held_out.columns.keys() == index.columns.keys(), "data.val_root needs data.root's layout."
-            )
-            if replaced := len(index.rows("val")):
-                log.info(f"data.val_root replaces the {replaced} validation samples of data.root.")
-            held_out.splits[:] = splits.VAL
-            index = index.take(index.splits != splits.VAL).join(held_out)
-        return index
+    def score_everything(self) -> None:
+        """Evaluate all of a root that declares no splits, instead of holding out a share."""
+        self._scores_everything = True
 
     def _split(self, stage: str) -> None:
         if self._records:
             self._follow_record(stage)
-        elif not self.evaluate_all:
+        elif not self._scores_everything:
             splits.assign_splits(self.index, *self._split_settings)
         elif not self.val_root:
             self.index.splits[self.index.splits == UNASSIGNED] = SPLITS.index(STAGE_SPLITS[stage][0])
@@ -280,3 +270,183 @@ class DataModule(ServingModule):
             log.warning(
                 f"These groups are in more than one split, which flatters the scores: {some(leaking)}."
             )
+
+    # From the index to batches.
+
+    def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
+        """Learn what the model needs, and match our classes to its own by name."""
+        self.model_spec, self.input_spec, self._serves_task = model_spec, input_spec, True
+        ours = self.index.classes
+        exact = {name: number for number, name in enumerate(model_spec.classes)}
+        # A checkpoint may spell a class with a no-break space, which the readers make an ordinary one.
+        known = model_spec.aliases | {plain_label(name): number for name, number in exact.items()} | exact
+        numbers = [known.get(name, BLANK) for name in ours]
+        self.class_ids = np.array([*numbers, BLANK])  # so that BLANK maps to itself
+        if BLANK in numbers:
+            present = self.count_classes(np.arange(len(self.index))) > 0
+            unknown = [name for name, used in zip(ours, present, strict=True) if used and name not in known]
+            require(
+                not unknown,
+                f"The model does not know the classes {some(unknown)} of {self.index.roots[0]}. "
+                f"It knows {some(model_spec.classes)}.",
+            )
+
+    def target(self, row: int) -> int:
+        """A sample's label, as the model numbers its classes."""
+        return int(self.class_ids[self.index.labels[row]])
+
+    def serve_any_model(self) -> None:
+        """Unless a `Task` has said what it needs, serve our own classes and the default preprocessing."""
+        if not hasattr(self, "model_spec"):
+            self.serve(self.spec, self.default_input_spec())
+            self._serves_task = False
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        require(
+            not (self.trainer and self.trainer.overfit_batches),  # type: ignore[attr-defined]
+            "trainer.overfit_batches would replace this data module's sampler. Train on a small folder.",
+        )
+        self.serve_any_model()
+        rows, shard, chances = self.train_rows(), self._shard(), None
+        self.require_a_batch(shard.size)
+        if self.balanced:
+            _, classes, counts = np.unique(self.index.labels[rows], return_inverse=True, return_counts=True)
+            chances = 1 / (counts[classes] * len(counts))
+        draws = TrainBatches(rows, self.batch_size, run_seed(), shard, self.epoch_batches, chances)
+        draws.set_epoch(self.trainer.current_epoch if self.trainer else 0)  # Lightning starts workers sooner
+        return self._loader(draws, stand_ins=rows if self.skip_unreadable else None)
+
+    def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
+        return self.eval_loader("val") if ranks.anyone(self.count("val")) else []
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self.eval_loader("test")
+
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        return self.eval_loader("predict")
+
+    def eval_loader(self, split: str) -> DataLoader[Batch]:
+        self.serve_any_model()
+        rows = self.index.rows(split)
+        return self._loader(EvalBatches(rows, self.eval_batch_size, self._shard(), not self._serves_task))
+
+    def _loader(self, draws: TrainBatches | EvalBatches, stand_ins: Rows | None = None) -> DataLoader[Batch]:
+        if self.trainer:
+            draws.stretch(ranks.maximum(len(draws)))
+        load = partial(self.load, training=isinstance(draws, TrainBatches))
+        workers = 0 if self.loads_quickly and self.num_workers is None else self.workers()
+        batches = Batches(load, self.collate, self._receive, stand_ins)
+        return make_loader(batches, draws, workers, pin=self._device().type == "cuda", persistent=True)
+
+    def _receive(self, batch: Batch) -> object:
+        self.report_problems(batch)
+        if self._serves_task or not self.as_tuples:
+            return batch
+        inputs = batch["input"]
+        return inputs / 255 if inputs.dtype == torch.uint8 else inputs, batch.get("target")
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        moved = batch if device.type == "cpu" else move_data_to_device(batch, device)
+        # Row numbers stay behind: reading them back from a GPU would make the host wait.
+        return moved | {"index": batch["index"]} if isinstance(batch, dict) else moved
+
+    def workers(self) -> int:
+        if self.num_workers is not None:
+            return self.num_workers
+        return suitable_workers(self._device(), self.trainer.num_devices) if self.trainer else 0
+
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    def _shard(self) -> Shard:
+        return self.sharding.shard(self.trainer) if self.trainer else Shard()
+
+    def report_problems(self, batch: Batch) -> None:
+        """Raise or note what went wrong while a batch was loaded."""
+        require("error" not in batch, batch.get("error", ""))
+        for row, reason in batch["unreadable"].items():
+            self.note_unreadable(row, reason)
+
+    def note_unreadable(self, row: int, reason: str) -> None:
+        if not self.skip_unreadable:
+            complain(f"{reason} Mend or remove it, or set --data.skip_unreadable true.")
+        elif row not in self.unreadable:
+            log.warning(reason)
+        self.unreadable.setdefault(row, reason)
+
+    # What a run asks; see core/protocols.py.
+
+    def count(self, split: str) -> int:
+        return len(self.index.rows(split))
+
+    def sample_name(self, row: int) -> str:
+        return self.index.shown(row)
+
+    def split_table(self) -> str:
+        return splits.as_table(self.index)
+
+    def skipped(self) -> list[str]:
+        """Why samples were skipped, on all processes, which must call this together."""
+        met = {reason for part in ranks.gather(self.unreadable) for reason in part.values()}
+        return sorted({*met, *self._skipped_earlier})
+
+    def require_a_batch(self, processes: int = 1) -> None:
+        self.serve_any_model()
+        count = len(self.train_rows())
+        require(
+            self.epoch_batches or count >= self.batch_size * processes,
+            f"There are {count} training samples, fewer than one batch of {self.batch_size * processes}. "
+            f"Set --data.batch_size {max(count // processes, 1)} or less.",
+        )
+
+    def fit_callbacks(self) -> list[pl.Callback]:
+        return [FillCaches()]
+
+    def fit_cache_jobs(self, encoder: Encoder | None) -> Iterable[CacheJob]:
+        self.serve_any_model()
+        return self.cache_jobs(self.stage_rows("fit"), encoder)
+
+    def stage_rows(self, stage: str) -> Rows:
+        return np.concatenate([self.index.rows(split) for split in STAGE_SPLITS[stage]])
+
+    def start_lines(self) -> dict[str, str]:
+        self.serve_any_model()
+        counts = [f"{self.count(split):,} {split}" for split in SPLITS[:3] if self.count(split)]
+        classes = self.model_spec.classes
+        lines = {"Samples": ", ".join(counts), "Classes": f"{len(classes)}: {some(classes, 12)}"}
+        if not (self._serves_task or self.as_tuples):
+            lines["Batches"] = "dicts with `input` and `target`; for (x, y), set --data.as_tuples true"
+        return lines
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"records": self._own_records, "roots": self._roots(), "skipped": self.skipped()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take up a run's samples and splits, unless its checkpoint is only to be scored on other data."""
+        stage = self.trainer.state.fn.value if self.trainer and self.trainer.state.fn else "fit"
+        if stage == "fit":
+            self._skipped_earlier = state_dict.get("skipped", [])
+        elif stage == "predict" or state_dict.get("roots") != self._roots():
+            return
+        records, earlier = Record.all_in(state_dict), self._records
+        self._records = records
+        if records and records != earlier and hasattr(self, "index"):  # `setup` knew nothing of the run
+            for name in ("index", "spec", "_own_records"):
+                vars(self).pop(name, None)
+            self.unreadable, served = {}, vars(self).pop("model_spec", None)
+            self.setup(stage)
+            if self._serves_task:
+                self.serve(served, self.input_spec)
+
+    def _roots(self) -> list[str]:
+        return [os.path.realpath(root) for root in (self.root, self.val_root) if root]
+
+    @cached_property
+    def _own_records(self) -> list[dict[str, Any]]:
+        own = Record.of(self.index, self.label_hashes()).to_state()
+        if self.sharding.same_files_everywhere or not self.trainer:
+            return [own]
+        return ranks.gather(own)[:: self.trainer.num_devices]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"trainer": None}  # workers that are spawned get a copy of this module

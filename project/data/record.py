@@ -17,7 +17,7 @@ from project.data.index import SPLITS, Index, Rows
 log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(eq=False)
 class Record:
     identities: Rows  # a hash of each sample's name, in the run's order
     splits: NDArray[np.int8]
@@ -27,6 +27,9 @@ class Record:
     @classmethod
     def of(cls, index: Index, labels: Rows) -> "Record":
         return cls(_identities(index), index.splits.copy(), labels, _common_folder(index))
+
+    def __eq__(self, other: object) -> bool:
+        return all(np.array_equal(getattr(self, n), getattr(other, n)) for n in ("identities", "splits"))
 
     def to_state(self) -> dict[str, Any]:
         arrays = {name: torch.from_numpy(getattr(self, name)) for name in ("identities", "splits", "labels")}

@@ -10,7 +10,6 @@ import pytorch_lightning as pl
 from numpy.typing import NDArray
 from torch.utils.data import DistributedSampler
 
-from project.core import ranks
 from project.core.construct import Recorded
 from project.core.seeds import derive_seed
 from project.data.index import Rows
@@ -21,7 +20,6 @@ class Draw(NamedTuple):
 
     rows: list[int]
     sample_seeds: list[int] | None = None  # for augmentation; None outside training
-    step_seed: int | None = None  # for dropout and whatever else is random on the device
 
 
 @dataclass(frozen=True)
@@ -59,17 +57,26 @@ class TrainBatches(DistributedSampler[Draw]):
         chances: NDArray[np.float64] | None = None,
     ) -> None:
         self.rows, self.seed, self.shard, self.chances = rows, seed, shard, chances
-        self.joint_size = batch_size * shard.size
+        self.batch_size, self.joint_size = batch_size, batch_size * shard.size
         self.with_replacement = batches is not None or chances is not None
-        own_batches = batches or math.ceil(len(rows) / self.joint_size)
-        self.batches = ranks.maximum(own_batches)
-        full = self.with_replacement or own_batches < self.batches
-        self.samples = self.batches * self.joint_size if full else len(rows)
-        self.epoch = 0
-        self.first_batch = 0  # where a resumed epoch goes on
+        self.batches = batches or math.ceil(len(rows) / self.joint_size)
+        self.samples = self.batches * self.joint_size if self.with_replacement else len(rows)
+        self.epoch = self.first_batch = 0
+
+    def stretch(self, batches: int) -> None:
+        """Repeat samples, to stay in step with a machine that has more."""
+        if batches > self.batches:
+            self.batches, self.samples = batches, batches * self.joint_size
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch, self.first_batch = epoch, 0
+
+    def start_at(self, batch: int) -> None:
+        self.first_batch = batch
+
+    def step_seed(self, batch: int) -> int:
+        """For dropout and whatever else is random on the device."""
+        return derive_seed(self.seed, self.epoch, batch, self.shard.list_number, self.shard.rank)
 
     def __len__(self) -> int:
         return self.batches
@@ -87,8 +94,7 @@ class TrainBatches(DistributedSampler[Draw]):
             start, stop = bounds[batch], bounds[batch + 1]
             # A process cannot sit a step out. With fewer samples left than processes, it repeats one.
             places = np.arange(start, max(stop, start + shard.size))[shard.rank :: shard.size] % self.samples
-            step_seed = derive_seed(self.seed, epoch, batch, shard.list_number, shard.rank)
-            yield Draw(order[places].tolist(), seeds[places].tolist(), step_seed)
+            yield Draw(order[places].tolist(), seeds[places].tolist())
 
     def _bounds(self) -> list[int]:
         bounds = [*range(0, self.samples, self.joint_size), self.samples]
@@ -99,13 +105,19 @@ class TrainBatches(DistributedSampler[Draw]):
 
 
 class EvalBatches(DistributedSampler[Draw]):
-    """Every sample once, in order: the processes take whole batches in turn. None is repeated as padding."""
+    """Every sample once, in order: the processes take whole batches in turn.
 
-    def __init__(self, rows: Rows, batch_size: int, shard: Shard, alone: bool = False) -> None:
+    One that has run out gets an empty batch; with `pad`, for a model that cannot take it, the first row.
+    """
+
+    def __init__(self, rows: Rows, batch_size: int, shard: Shard, pad: bool = False) -> None:
         self.rows, self.batch_size, self.shard = rows, batch_size, shard
-        own_batches = math.ceil(len(rows) / (batch_size * shard.size))
+        self.batches = math.ceil(len(rows) / (batch_size * shard.size))
+        self.padding = rows[:1].tolist() if pad else []
         self.shuffle, self.num_replicas = False, 1  # Lightning reads these, to warn of shuffling and padding
-        self.batches = own_batches if alone else ranks.maximum(own_batches)
+
+    def stretch(self, batches: int) -> None:
+        self.batches = batches
 
     def __len__(self) -> int:
         return self.batches
@@ -113,4 +125,4 @@ class EvalBatches(DistributedSampler[Draw]):
     def __iter__(self) -> Iterator[Draw]:
         for batch in range(self.batches):
             start = (batch * self.shard.size + self.shard.rank) * self.batch_size
-            yield Draw(self.rows[start : start + self.batch_size].tolist())
+            yield Draw(self.rows[start : start + self.batch_size].tolist() or self.padding)

@@ -1,5 +1,7 @@
 """Which samples train, and which judge."""
 
+import csv
+import io
 import logging
 import warnings
 from collections import defaultdict
@@ -8,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from project.core.errors import require, some
+from project.core.text import escape_cell
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
+from project.spec import BLANK
 
 log = logging.getLogger(__name__)
 TRAIN, VAL = SPLITS.index("train"), SPLITS.index("val")
@@ -91,3 +95,24 @@ def shared_groups(index: Index) -> list[str]:
     members = [set(index.groups[index.rows(split)].tolist()) - {b""} for split in SPLITS[:3]]
     shared = members[0] & members[1] | members[0] & members[2] | members[1] & members[2]
     return sorted(group.decode(errors="replace") for group in shared)
+
+
+def with_validation_set(index: Index, held_out: Index) -> Index:
+    """`data.root` with the samples of `data.val_root`, or with its val split if it has one."""
+    if len(held_out.rows("val")):
+        held_out = held_out.take(held_out.rows("val"))
+    require(held_out.columns.keys() == index.columns.keys(), "data.val_root needs data.root's layout.")
+    if replaced := len(index.rows("val")):
+        log.info(f"data.val_root replaces the {replaced} validation samples of data.root.")
+    held_out.splits[:] = VAL
+    return index.take(index.splits != VAL).join(held_out)
+
+
+def as_table(index: Index) -> str:
+    text = io.StringIO()
+    writer, classes = csv.writer(text), {BLANK: "", **dict(enumerate(map(escape_cell, index.classes)))}
+    writer.writerow(["path", "label", "split"])
+    for row, (label, split) in enumerate(zip(index.labels.tolist(), index.splits.tolist(), strict=True)):
+        if split != UNASSIGNED:
+            writer.writerow([escape_cell(index.name(row)), classes[label], SPLITS[split]])
+    return text.getvalue()

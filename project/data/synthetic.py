@@ -2,12 +2,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from project.core.errors import UserError, require, require_range
+from project.core.roles import Roles
 from project.data.index import Index
 from project.data.loader import Sample, stack
 from project.data.module import DataModule
@@ -24,7 +25,7 @@ class SyntheticData(DataModule):
         samples: Training samples. Validation and test each have a quarter as many.
     """
 
-    fixed = ("shape", "num_classes", "dense", "samples")
+    argument_roles: ClassVar[Roles] = dict.fromkeys(("shape", "num_classes", "dense", "samples"), ("fixed",))
 
     def __init__(
         self,

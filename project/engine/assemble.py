@@ -6,12 +6,17 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.callbacks import BatchSizeFinder, Checkpoint, LearningRateFinder, ProgressBar
 from pytorch_lightning.plugins import Precision
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.runtime import Runtime
+from project.core import PROGRAM
 from project.core.errors import UserError, require, require_range
 from project.core.launch import torchrun_shape
 from project.core.machine import has_unusable_gpu
+from project.core.protocols import Scored
 from project.engine.config import Config, build
 from project.engine.ddp import ExactDDP
 from project.engine.trainer import Trainer
@@ -19,6 +24,7 @@ from project.engine.trainer import Trainer
 log = logging.getLogger(__name__)
 LEAST = {"max_epochs": -1, "max_steps": -1, "accumulate_grad_batches": 1, "log_every_n_steps": 1}
 LEAST |= {"check_val_every_n_epoch": 1, "gradient_clip_val": 0, "num_nodes": 1}
+IN_NOTEBOOK = f"A notebook cannot start several processes. Put the classes in a file, and run !{PROGRAM} fit."
 
 
 def as_list(value: Any) -> list[Any]:
@@ -26,17 +32,17 @@ def as_list(value: Any) -> list[Any]:
 
 
 def make_trainer(
-    config: Config, callbacks: list[pl.Callback], training: bool = False, **fixed: Any
+    config: Config,
+    model: pl.LightningModule,
+    callbacks: list[pl.Callback],
+    training: bool = False,
+    **fixed: Any,
 ) -> Trainer:
-    """Our callbacks come first, then the user's. `fixed` arguments beat the config's."""
+    """Our callbacks come first, then the config's. `fixed` arguments beat the config's."""
     arguments = build(config["trainer"]) | torchrun_shape()
     for name, least in LEAST.items():
         require_range(f"trainer.{name}", arguments[name], least)
     require(arguments["val_check_interval"] != 0, "trainer.val_check_interval must be above 0.")
-    require(
-        not arguments["overfit_batches"],
-        "trainer.overfit_batches would replace our sampler. Train on a small folder.",
-    )
     relaunches = isinstance(arguments["strategy"], str) and re.search(
         "spawn|fork|notebook", arguments["strategy"]
     )
@@ -53,23 +59,38 @@ def make_trainer(
             "Update the NVIDIA driver, or install torch for the CUDA version that nvidia-smi shows."
         )
     has_plugin = any(isinstance(plugin, Precision) for plugin in as_list(arguments["plugins"]))
-    if training and on_gpu and arguments["precision"] is None and not has_plugin:
+    # Only a `Task` is known to be safe under autocast, which refuses BCELoss, for example.
+    if (
+        training
+        and on_gpu
+        and arguments["precision"] is None
+        and not has_plugin
+        and isinstance(model, Scored)
+    ):
         arguments["precision"] = "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
+    callbacks = [
+        Runtime(**config["runtime"]),
+        *callbacks,
+        *(as_list(arguments["callbacks"]) if training else []),
+    ]
+    require(
+        not any(isinstance(callback, BatchSizeFinder | LearningRateFinder) for callback in callbacks),
+        "A run must follow from its config, so it cannot search for its batch size or rate. Search with "
+        "Tuner(pytorch_lightning.Trainer()) in Python, remove the finder, and put the result in the config.",
+    )
     arguments |= {
-        "callbacks": [
-            Runtime(**config["runtime"]),
-            *callbacks,
-            *(as_list(arguments["callbacks"]) * training),
-        ],
+        # Ours saves last, and leaves `trainer.checkpoint_callback` to a ModelCheckpoint.
+        "callbacks": sorted(callbacks, key=lambda callback: isinstance(callback, Checkpoints)),
         "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,  # ours knows the whole run's length
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
         "enable_autolog_hparams": False,
     }
     try:
         trainer = Trainer(**arguments | fixed)
-    except (ValueError, TypeError) as error:
-        raise UserError(f"trainer: {error}") from error
+    except (ValueError, TypeError, MisconfigurationException) as error:
+        in_notebook = "interactive environment" in str(error)
+        raise UserError(f"trainer: {IN_NOTEBOOK if in_notebook else error}") from error
     if trainer.world_size < (wanted := trainer.num_devices * trainer.num_nodes):
         log.warning(
             f"SLURM has started {trainer.world_size} of the {wanted} processes that were asked for. Use srun "

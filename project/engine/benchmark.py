@@ -1,11 +1,10 @@
 """`benchmark`: time a config's training or inference, and say what holds it back."""
 
-import logging
 import platform
 import re
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,134 +12,148 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities import CombinedLoader
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch.utils.flop_counter import FlopCounterMode
 
-from project.cli.arguments import Request
+from project.core.batches import count_samples
 from project.core.errors import require, require_range
-from project.core.files import expand
 from project.core.machine import available_cores, peak_memory, synchronize
-from project.core.text import format_table
-from project.data.fill import FillCaches
+from project.core.progress import ends_step
+from project.core.protocols import SelfBuilding, exact, is_indexed
 from project.engine.assemble import make_trainer
-from project.engine.config import build, read_config
-from project.engine.run_folder import write_json
+from project.engine.config import Config
+from project.engine.parts import Data, build_parts, prepare_for_training
+from project.engine.trainer import Trainer
 
-log = logging.getLogger(__name__)
 DATA_BOUND = 0.15  # the share of the time spent waiting, above which the data is the limit
 
 
 class Stopwatch(pl.Callback):
-    """Notes the time, the wait for data and the samples so far, at the end of every step."""
+    """Notes the time, the wait for data and the samples so far after each step. Then it counts one's FLOPs.
 
-    def __init__(self) -> None:
-        self.laps: list[tuple[float, float, int]] = []
-        self.samples = 0
+    Those are of convolutions, matrix products and attention; a multiplication and an addition count as two.
+    """
 
-    def lap(self, device: torch.device, waited: float) -> None:
+    def __init__(self, steps: int) -> None:
+        self.steps, self.laps = steps, list[tuple[float, float, int]]()
+        self.samples, self.waited, self.flops = 0, 0.0, FlopCounterMode(display=False)
+        self._counting = ExitStack()
+
+    def _lap(self, trainer: pl.Trainer, device: torch.device) -> None:
         synchronize(device)
-        self.laps.append((time.perf_counter(), waited, self.samples))
+        if len(self.laps) >= self.steps:
+            self._counting.close()
+            trainer.should_stop = True
+            return
+        self.laps.append((time.perf_counter(), self.waited, self.samples))
+        if len(self.laps) == self.steps:
+            self.memory = peak_memory(device)
+            self._counting.enter_context(torch.compiler.set_stance("force_eager"))
+            self._counting.enter_context(self.flops)
 
-    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self.samples += len(batch["index"]) * trainer.world_size
-        if (batch_idx + 1) % trainer.accumulate_grad_batches == 0:
-            self.lap(model.device, trainer.data_wait)
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, model: pl.LightningModule, outputs: object, batch: object, batch_idx: int
+    ) -> None:
+        self.samples += count_samples(batch) * trainer.world_size
+        self.waited = exact(trainer).data_wait
+        if ends_step(trainer, batch_idx):
+            self._lap(trainer, model.device)
+
+    def on_validation_batch_end(
+        self, trainer: pl.Trainer, model: pl.LightningModule, outputs: object, batch: object, *args: int
+    ) -> None:
+        self.samples += count_samples(batch)
+        self._lap(trainer, model.device)
+
+    def on_exception(self, *args: object) -> None:
+        self._counting.close()
+
+    def timed(self, loader: Iterable[object]) -> Iterator[object]:
+        """The loader's batches, again and again."""
+        while True:
+            asked, is_empty = time.perf_counter(), True
+            for batch in loader:
+                self.waited += time.perf_counter() - asked
+                yield batch
+                asked, is_empty = time.perf_counter(), False
+            require(not is_empty, "The loader has run out of batches. Lower --steps.")
 
 
-def run(request: Request) -> None:
-    require_range("--steps", request.steps, 1)
-    require_range("--warmup", request.warmup, 1)
-    config, training, watch = read_config(request), request.mode == "train", Stopwatch()
-    pl.seed_everything(config["seed_everything"], verbose=False)
-    model, data = build(config["model"]), build(config["data"])
-    data.setup("fit")
-    model.connect(data)
-    steps = request.warmup + request.steps
-    limits = {"max_epochs": 1, "max_steps": steps, "max_time": None, "limit_train_batches": None}
-    no_validation = {"limit_val_batches": 0, "val_check_interval": None, "num_sanity_val_steps": 0}
-    trainer = make_trainer(config, [FillCaches(), watch], training, **limits, **no_validation)
-    accumulated = trainer.accumulate_grad_batches if training else 1
-    data.epoch_batches, data.trainer = steps * accumulated, trainer
-    device = trainer.strategy.root_device
+def benchmark(config: Config, training: bool, steps: int, warmup: int) -> dict[str, Any]:
+    require_range("--steps", steps, 1)
+    require_range("--warmup", warmup, 1)
+    watch, count = Stopwatch(warmup + steps), warmup + steps + 1
+    if "epoch_batches" in (arguments := (config["data"] or {}).get("init_args", {})):
+        arguments["epoch_batches"] = count * config["trainer"]["accumulate_grad_batches"]  # no epoch ends
+    model, data = build_parts(config)
+    prepare_for_training(config, model, data)
+    unlimited = dict.fromkeys(
+        ("min_epochs", "min_steps", "max_time", "limit_train_batches", "val_check_interval")
+    )
+    limits = {"max_epochs": -1, "max_steps": -1, "num_sanity_val_steps": 0, **unlimited}
+    callbacks = [*(data.fit_callbacks() if is_indexed(data) else []), watch]
+    trainer = make_trainer(
+        config, model, callbacks, training, **limits, limit_val_batches=0 if training else count
+    )
     if training:
         trainer.fit(model, datamodule=data)
+        loaders = CombinedLoader(trainer.train_dataloader, "max_size_cycle").flattened
     else:
-        require(trainer.world_size == 1, "Inference is timed on one process. Set --trainer.devices 1.")
-        _infer(trainer, model, data, watch, steps)
+        loaders = _infer(trainer, model, data, watch)
 
-    memory = peak_memory(device)
-    seconds, waits, samples = np.diff(watch.laps[request.warmup - 1 :], axis=0).T
-    loader_rate, batch = _time_loader(data, training, request.warmup, request.steps)
-    flops = _count_flops(model.to(device), data.transfer_batch_to_device(batch, device, 0), training)
-    flops *= accumulated * trainer.world_size
+    seconds, waits, samples = np.diff(watch.laps[warmup - 1 :], axis=0).T
+    flops, device = watch.flops.get_total_flops() * trainer.world_size, trainer.strategy.root_device
     result = {
-        "mode": request.mode,
-        "steps": request.steps,
+        "mode": "train" if training else "inference",
+        "steps": steps,
         "samples_per_second": samples.sum() / seconds.sum(),
         "step_seconds_mean": seconds.mean(),
         "step_seconds_median": np.median(seconds),
         "step_seconds_p95": np.percentile(seconds, 95),
         "data_wait_share": waits.sum() / seconds.sum(),
-        "loader_samples_per_second": loader_rate * trainer.world_size,
+        "loader_samples_per_second": _loader_rate(loaders[0], warmup, steps) * trainer.world_size,
         "flops_per_step": flops,
         "flops_per_second": flops / seconds.mean(),
         "parameters": sum(weight.numel() for weight in model.parameters()),
         "trainable_parameters": sum(weight.numel() for weight in model.parameters() if weight.requires_grad),
-        "peak_memory_bytes": memory,
+        "peak_memory_bytes": watch.memory,
         "global_batch": round(samples.max()),
         "precision": trainer.precision,
         "processes": trainer.world_size,
-        "workers": data.train_dataloader().num_workers,
+        "workers": getattr(loaders[0], "num_workers", 0),
         **hardware(device),
     }
     result["bound_by"] = "data" if result["data_wait_share"] > DATA_BOUND else "compute"
-    result["advice"] = _advice(result, device)
-    if trainer.is_global_zero:
-        write_json(expand(request.output or "benchmark.json"), result)
-        shown = [[name, f"{v:,.4g}" if isinstance(v, float) else str(v)] for name, v in result.items()]
-        log.info(f"{format_table(shown[:-2])}\n\n{result['advice']}")
+    result["advice"] = _advice(result, device, is_indexed(data))
+    return result
 
 
-def _batches(data: Any, training: bool) -> Iterator[Any]:
-    split = "val" if len(data.index.rows("val")) else "train"
-    loader = data.train_dataloader() if training else data.eval_loader(split)
-    while True:
-        yield from loader
+def _infer(
+    trainer: Trainer, model: pl.LightningModule, data: Data, watch: Stopwatch
+) -> list[Iterable[object]]:
+    """Time a task's `infer`, or another module's `validation_step`. Return the loaders that were used."""
+    require(trainer.world_size == 1, "Inference is timed on one process. Set --trainer.devices 1.")
+    source = model if data is None else data
+    source.trainer = trainer
+    if not is_indexed(data):
+        trainer.datamodule = data  # type: ignore[attr-defined]
+        source.prepare_data()
+        source.setup("fit")
+    if isinstance(model, SelfBuilding):
+        model.validation_step = lambda batch, *_: model.infer(model.as_batch(batch))  # type: ignore
+    found = source.val_dataloader() if is_overridden("val_dataloader", source) else []
+    loaders = CombinedLoader(source.train_dataloader() if found == [] else found).flattened
+    trainer.validate(model, [watch.timed(loader) for loader in loaders], verbose=False)
+    return loaders
 
 
-def _infer(trainer: pl.Trainer, model: Any, data: Any, watch: Stopwatch, steps: int) -> None:
-    device, waited = trainer.strategy.root_device, 0.0
-    for callback in trainer.callbacks:  # type: ignore[attr-defined]
-        callback.setup(trainer, model, "predict")
-    model.to(device).eval().on_predict_start()
-    batches = _batches(data, training=False)
-    with torch.no_grad(), trainer.precision_plugin.forward_context():
-        for _ in range(steps):
-            asked = time.perf_counter()
-            batch = next(batches)
-            waited += time.perf_counter() - asked
-            model.infer(data.transfer_batch_to_device(batch, device, 0))
-            watch.samples += len(batch["index"])
-            watch.lap(device, waited)
-
-
-def _time_loader(data: Any, training: bool, warmup: int, steps: int) -> tuple[float, Any]:
-    """The samples a second that the loader gives when nothing else runs, and its first batch."""
-    batches = _batches(data, training)
-    first, *_ = islice(batches, warmup)
+def _loader_rate(loader: Iterable[object], warmup: int, steps: int) -> float:
+    """The samples a second that the loader gives when nothing else runs."""
+    batches = Stopwatch(steps).timed(loader)
+    list(islice(batches, warmup))
     started = time.perf_counter()
-    samples = sum(len(batch["index"]) for batch in islice(batches, steps))
-    return samples / (time.perf_counter() - started), first
-
-
-def _count_flops(model: Any, batch: Any, training: bool) -> int:
-    """Of convolutions, matrix products and attention; a multiplication and an addition count as two."""
-    model.train(training)
-    with FlopCounterMode(display=False) as counter, torch.set_grad_enabled(training):
-        with torch.compiler.set_stance("force_eager"):
-            output = model.step(batch)["loss"] if training else model.infer(batch)
-        if training:
-            torch.autograd.grad(output, [w for w in model.parameters() if w.requires_grad], allow_unused=True)
-    return counter.get_total_flops()
+    return sum(map(count_samples, islice(batches, steps))) / (time.perf_counter() - started)
 
 
 def hardware(device: torch.device) -> dict[str, Any]:
@@ -156,8 +169,11 @@ def hardware(device: torch.device) -> dict[str, Any]:
     }
 
 
-def _advice(result: dict[str, Any], device: torch.device) -> str:
+def _advice(result: dict[str, Any], device: torch.device, has_our_keys: bool) -> str:
     waiting = f"{result['data_wait_share']:.0%} of the time is spent waiting for data"
+    if not has_our_keys:
+        remedy = "more workers, or cheaper loading" if result["bound_by"] == "data" else "mixed precision"
+        return f"Bound by {result['bound_by']}: {waiting}; try {remedy}."
     if result["bound_by"] == "data":
         spare = device.type != "cpu" and result["workers"] + 1 < result["cores"] // result["processes"]
         remedy = "raise data.num_workers, or " if spare else ""

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,17 @@ import pytorch_lightning as pl
 from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.runtime import Runtime
 from project.callbacks.schedule import Schedule
-from project.cli.arguments import Request
-from project.core.construct import class_paths, construct, describe, is_node
+from project.core.construct import class_paths, construct, describe, is_node, is_plain
 from project.core.errors import UserError, require, require_range, suggest
-from project.core.files import expand, require_apart
+from project.core.files import expand
 from project.core.output import quiet_libraries
-from project.data.module import DataModule
-from project.engine.merge import Typed, merge_arguments, with_defaults
+from project.core.roles import with_absolute_paths
+from project.engine.merge import Typed, class_of, merge_arguments, with_defaults
 from project.engine.yaml_text import read_yaml
-from project.models.plots import Pictures
-from project.models.task import Task
 
 Config = dict[str, Any]
+Layer = tuple[str, dict[str, Any]]  # where it is from, and its keys
+Overrides = Mapping[str, object] | Iterable[tuple[str, object]]
 PACKAGE_FOLDER = Path(__file__).parents[1]
 BUNDLED = [PACKAGE_FOLDER / "configs", PACKAGE_FOLDER.parent / "configs"]  # in a wheel, and in a checkout
 SECTIONS: dict[str, type] = {"checkpoint": Checkpoints, "runtime": Runtime, "trainer": pl.Trainer}
@@ -38,6 +37,8 @@ class Keys:
         run_dir: The run's folder. Naming an existing one continues that run.
         init_from: A checkpoint whose weights start a new run.
         seed_everything: The seed from which all of the run's random choices follow.
+        model: Any LightningModule.
+        data: Any LightningDataModule. Unset, the model's own loaders are used.
         schedule: How the learning rate changes. Unset, it stays the optimizer's own.
         pictures: What is drawn: `true` for the task's own pictures, `false` for none, or a callback.
         checkpoint: When checkpoints are written; `false` for never.
@@ -46,50 +47,56 @@ class Keys:
     run_dir: str | None = None
     init_from: str | None = None
     seed_everything: int | bool = 0
-    model: Task | None = None
-    data: DataModule | None = None
+    model: pl.LightningModule | None = None
+    data: pl.LightningDataModule | None = None
     schedule: Schedule | None = None
-    pictures: Pictures | bool | None = True
+    pictures: pl.Callback | bool | None = True
     checkpoint: Checkpoints | bool | None = None
     runtime: Runtime | None = None
     trainer: pl.Trainer | None = None
 
 
-def find_config(name: str) -> Path:
+def find_config(name: str | Path) -> Path:
     """A file, or a bundled config by a name such as `image` or `schedules/cosine`."""
     if (path := expand(name)).exists() and not path.is_dir():
         return path
     folder = next(folder for folder in BUNDLED if folder.is_dir())
     bundled = {file.relative_to(folder).with_suffix("").as_posix(): file for file in folder.rglob("*.yaml")}
-    short = name.removeprefix("configs/").removesuffix(".yaml")
+    short = str(name).removeprefix("configs/").removesuffix(".yaml")
     require(short in bundled, f"There is no config {name}.{suggest(short, bundled)}")
     return bundled[short]
 
 
-def layers(request: Request) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each layer with its source. Typed keys come last, wherever they stood, so that no file undoes them."""
-    for path in map(find_config, request.config):
+def read_layers(files: Sequence[str | Path], overrides: Overrides = ()) -> list[Layer]:
+    """Overrides come last, wherever they were typed, so that no file undoes them."""
+    layers = []
+    for path in map(find_config, files):
         layer = read_yaml(path)
         require(isinstance(layer, dict | None), f"{path} must hold keys, such as model: and data:.")
-        yield f"{path}: ", {key: value for key, value in (layer or {}).items() if value or key != "trainer"}
-    for key, value in request.keys:
-        yield "", {key: Typed(value)}
+        layers.append((f"{path}: ", {key: v for key, v in (layer or {}).items() if v or key != "trainer"}))
+    for key, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
+        plain = value if isinstance(value, Typed) else describe(value)
+        require(
+            isinstance(value, Typed) or is_plain(plain),
+            f"{key}: a config cannot hold this object. Give its class and its arguments as keys, or pass "
+            "it to fit as model=, data= or callbacks=.",
+        )
+        layers.append(("", {key: plain}))
+    return layers
 
 
-def read_config(request: Request, stored: Config | None = None) -> Config:
-    """Everything that the request says, laid over what a checkpoint has `stored`."""
+def read_config(layers: Sequence[Layer], stored: Config | None = None) -> Config:
+    """All layers, merged over what a checkpoint has `stored`."""
     quiet_libraries()
     if os.getcwd() not in sys.path:  # so that a config can name the user's own modules
         sys.path.append(os.getcwd())
     config = {name: describe(cls) for name, cls in SECTIONS.items()} | (stored or {})
     config["trainer"]["init_args"] = dict(TRAINER_DEFAULTS)
-    for source, layer in layers(request):
+    for source, layer in layers:
         try:
             config = merge_arguments(Keys, config, layer)
         except UserError as error:
             raise UserError(f"{source}{error}") from error
-    for name in ("model", "data"):
-        require(config.get(name), f"The config names no {name}. Start from one that does: --config image.")
     for name, cls in SECTIONS.items():
         if config[name] is True or (config[name] is None and name != "checkpoint"):
             config[name] = describe(cls)
@@ -97,13 +104,16 @@ def read_config(request: Request, stored: Config | None = None) -> Config:
     require_range("seed_everything", config["seed_everything"], 0, 2**32 - 1)
     if isinstance(config["seed_everything"], bool):  # a run always has a seed, or it could not be continued
         config["seed_everything"] = 0
-    inputs = [*map(find_config, request.config), request.input, *flatten(config["data"]).values()]
-    for output in (request.output, request.predictions):
-        require_apart(
-            output, *(path for path in inputs if isinstance(path, str | Path) and os.path.isfile(path))
-        )
-    require_apart(request.output, request.predictions)
+    config["init_from"] = config["init_from"] and os.path.abspath(expand(config["init_from"]))
+    for node in filter(None, (config["model"], config["data"])):
+        node["init_args"] = with_absolute_paths(class_of(node), node["init_args"])
     return config | {name: config[name]["init_args"] for name in SECTIONS if is_node(config[name])}
+
+
+def require_model(config: Config) -> None:
+    require(
+        config["model"], "The config names no model. Name yours with --model MODULE.CLASS, or add --config."
+    )
 
 
 def build(value: Any) -> Any:

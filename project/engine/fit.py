@@ -1,188 +1,227 @@
-"""`fit`: train a new run, or continue the one in `run_dir`."""
+"""`fit`: train a new run, or continue the one in `run_dir`. The command calls this very function."""
 
 import logging
-import os
 import shlex
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytorch_lightning as pl
+from pytorch_lightning.loggers import Logger
 
-from project import callbacks
+from project import callbacks as exported
+from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.console import Console
+from project.callbacks.guards import FiniteLoss, ReplicaCheck
 from project.callbacks.history import History
+from project.callbacks.rates import LogRates
 from project.callbacks.tensorboard import Overview, TensorBoard
 from project.callbacks.throughput import Throughput
-from project.cli.arguments import PROGRAM, Request
-from project.core.checkpoint import read_checkpoint
-from project.core.errors import Stopped, require
+from project.core import PROGRAM
+from project.core.checkpoint import trusting
+from project.core.construct import class_paths, describe
+from project.core.errors import Stopped, UserError, require
 from project.core.files import expand, write_atomically
 from project.core.launch import is_first_process
-from project.core.output import copy_log_to
-from project.data.module import stored_state
+from project.core.output import console_logging, copy_log_to, log_to_file
+from project.core.protocols import Scored, is_indexed
+from project.core.trust import foreign_modules, require_our_lightning
 from project.engine import resume as resuming
 from project.engine import run_folder
 from project.engine.assemble import as_list, make_trainer
-from project.engine.config import Config, build, flatten, read_config
+from project.engine.config import Config, Overrides, build, flatten, read_config, read_layers
+from project.engine.parts import Data, build_parts, prepare_for_training
+from project.engine.record import RunRecord
 from project.engine.resume import Resume
-from project.engine.summary import conclude, write_summary
+from project.engine.summary import Summary, conclude, read_summary, summarise, write_summary
 from project.engine.trainer import Trainer
 from project.engine.yaml_text import to_yaml
 
 log = logging.getLogger(__name__)
+Configs = str | Path | Sequence[str | Path]
 
 
-def run(request: Request) -> None:
-    request = _with_own_config(request)
-    config = _with_absolute_paths(read_config(request))
-    if request.print_config:
-        print(to_yaml(config), end="", flush=True)
-        return
-    folder = expand(config["run_dir"]) if config["run_dir"] else None
-    config["run_dir"] = None  # so that the saved config starts a new run, unless a folder is named
-    with ExitStack() as held:
-        if folder is not None and is_first_process():
-            run_folder.require_own(folder)
-            if folder.exists():
-                held.enter_context(run_folder.claim(folder))
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    summary: Summary  # as in summary.json
+
+
+def fit(
+    config: Configs = (),
+    overrides: Overrides = (),
+    *,
+    run_dir: str | Path | None = None,
+    ckpt_path: str | Path | None = None,
+    model: pl.LightningModule | None = None,
+    data: pl.LightningDataModule | None = None,
+    callbacks: Sequence[pl.Callback] = (),
+    trust: Sequence[str] = (),
+) -> Run:
+    """Train, or continue a run. A mistake raises `UserError`; a stop signal saves and raises `SystemExit`.
+
+    Args:
+        config: Files, or names of bundled configs; later ones are merged over earlier ones.
+        overrides: Values by their keys, such as `{"trainer.max_epochs": 3}`.
+        run_dir: The run's folder. Naming an existing one continues that run.
+        ckpt_path: A checkpoint to continue from, instead of the folder's newest.
+        model: Takes the place of the config's model.
+        data: Takes the place of the config's data module.
+        callbacks: Are added to the config's.
+        trust: Modules whose Python objects a checkpoint may hold.
+    """
+    with console_logging(), trusting(trust), ExitStack() as held:
+        settings = resolve_config(config, overrides, run_dir, model, data)
+        folder = expand(settings["run_dir"]) if settings["run_dir"] else None
+        settings["run_dir"] = None  # so that the saved config starts a new run, unless a folder is named
         claimed = folder is not None and folder.exists()
-        resume = _find_resume(request, folder)
-        if folder is not None and resume and not request.ckpt_path and is_first_process():
-            resuming.mend_damaged(folder, resume)
-        if folder is not None and not resume and (folder / "summary.json").exists():
+        if folder and claimed and is_first_process():
+            run_folder.require_own(folder)
+            held.enter_context(run_folder.claim(folder))
+        resume = resuming.find(folder, ckpt_path)
+        if folder and not resume and (folder / "summary.json").exists():
             log.info(f"The run in {folder} has finished. It kept no checkpoint, so it cannot be extended.")
-            return
-        pl.seed_everything(config["seed_everything"], verbose=False)
-        model, data = build(config["model"]), build(config["data"])
+            return Run(folder, read_summary(folder))
+        from_python = model is not None or data is not None or bool(callbacks)
+        model, data = build_parts(settings, model, data)
         if resume:
-            resuming.review_changes(resuming.changes(resume, config), model, data)
-            if resuming.is_finished(resume, config):
+            resuming.review_changes(resuming.changes(resume, settings), type(model), type(data))
+            if resuming.is_finished(resume, settings):
                 return _report_finished(resume, folder)
-        _connect(model, data, config, resume)
-
-        parent = expand(config["trainer"]["default_root_dir"] or "runs")
-        step = resume.position.step if resume else 0
+        prepare_for_training(settings, model, data, resume.checkpoint if resume else None)
         trainer = make_trainer(
-            config, _callbacks(config, model), training=True, enable_checkpointing=_saves(config)
+            settings, model, [*_callbacks(settings, model, data), *callbacks], training=True
         )
-        folder = folder or run_folder.new_run_dir(parent, Path(request.config[0]).stem, is_first_process())
+
+        if folder is None:
+            name = next((Path(file).stem for file in _as_files(config)), type(model).__name__)
+            parent = expand(settings["trainer"]["default_root_dir"] or "runs")
+            folder = run_folder.new_run_dir(parent, name, reserve=is_first_process())
+        step = resume.position.step if resume else 0
         if is_first_process():
             if not claimed:
                 held.enter_context(run_folder.claim(folder))
-            if resume and request.ckpt_path:
+            if resume and ckpt_path:
                 resuming.set_aside_later(folder, resume)
                 resume.make_last(folder)
-            _open_records(folder, config, data, step)
-        trainer.use_folder(folder, _loggers(config, folder, step))
-        _train(trainer, model, data, folder, resume)
+            _open_records(folder, settings, data, step)
+        trainer.use_folder(folder, _loggers(settings, folder, step))
+        words = shlex.join(["--config", str(folder / "config.yaml"), "--run_dir", str(folder)])
+        again = f"the same call, with run_dir={str(folder)!r}" if from_python else f"{PROGRAM} fit {words}"
+        _train(trainer, model, data, resume, again if _saves(settings) else None)
+        folder = folder if is_first_process() else Path(trainer.default_root_dir)
+        return Run(folder, conclude(trainer, folder, _own_modules(settings)))
 
 
-def _with_own_config(request: Request) -> Request:
-    """Without --config, a run that is continued uses the one in its folder."""
-    saved = expand(dict(request.keys).get("run_dir", "")) / "config.yaml"
-    if not request.config and "run_dir" in dict(request.keys) and saved.is_file():
-        return replace(request, config=[str(saved)])
-    require(request.config or "model" in dict(request.keys), "fit needs a config. Try --config image.")
-    return request if request.config else replace(request, config=[os.devnull])
+def resolve_config(
+    config: Configs,
+    overrides: Overrides,
+    run_dir: str | Path | None = None,
+    model: pl.LightningModule | None = None,
+    data: Data = None,
+) -> Config:
+    """The complete config of a `fit`. If it names no file and no model, it is that of the run's folder."""
+    keys = list(overrides.items() if isinstance(overrides, Mapping) else overrides)
+    keys += [("run_dir", run_dir)] if run_dir else []
+    files, named = _as_files(config), dict(keys).get("run_dir")
+    stands_alone = files or model is not None or "model" in dict(keys)
+    if not stands_alone and named and (saved := expand(str(named)) / "config.yaml").is_file():
+        files = [saved]
+    given = {name: part for name, part in (("model", model), ("data", data)) if part is not None}
+    for name, part in given.items():
+        require_our_lightning(type(part))
+        kind = pl.LightningModule if name == "model" else pl.LightningDataModule
+        require(isinstance(part, kind), f"{name} must be a {kind.__name__}, not a {type(part).__name__}.")
+        if stray := [key for key, _ in keys if key.partition(".")[0] == name]:
+            raise UserError(f"{stray[0]} cannot change a {name} that is given as an object. Set it there.")
+    layers = [
+        (source, {key: value for key, value in layer.items() if key.partition(".")[0] not in given})
+        for source, layer in read_layers(files, keys)
+    ]
+    return read_config(layers) | {name: describe(part) for name, part in given.items()}
 
 
-def _with_absolute_paths(config: Config) -> Config:
-    """So that the saved config works from any folder."""
-    model, data = config["model"]["init_args"], config["data"]["init_args"]
-    for section, names in ((config, "init_from"), (model, "pretrained"), (data, "root val_root cache_dir")):
-        for name in names.split():
-            if isinstance(section.get(name), str) and section[name]:
-                section[name] = os.path.abspath(expand(section[name]))
-    return config
+def _as_files(config: Configs) -> list[str | Path]:
+    return [config] if isinstance(config, str | Path) else list(config)
 
 
-def _find_resume(request: Request, folder: Path | None) -> Resume | None:
-    if request.ckpt_path:
-        return resuming.named_checkpoint(request.ckpt_path)
-    return resuming.newest_checkpoint(folder) if folder else None
-
-
-def _connect(model: Any, data: Any, config: Config, resume: Resume | None) -> None:
-    """Read the data's index, then build the net: afresh, from a checkpoint, or from another run's weights."""
-    if resume:
-        data.load_state_dict(stored_state(resume.checkpoint))
-    data.setup("fit")
-    if resume:
-        resuming.require_same_classes(resume, data.spec.classes)
-        model.restore(resume.checkpoint)
-    pl.seed_everything(config["seed_everything"], verbose=False)  # writing the demo may have drawn numbers
-    if config["init_from"] and not resume:
-        model.start_from(read_checkpoint(config["init_from"]), data)
-    model.connect(data)
-    data.require_a_batch()
+def _own_modules(config: Config) -> list[str]:
+    return foreign_modules(class_paths([config["model"], config["data"]]))
 
 
 def _saves(config: Config) -> bool:
     trainer = config["trainer"]
-    return (
-        bool(config["checkpoint"])
-        and trainer["enable_checkpointing"] is not False
-        and not trainer["fast_dev_run"]
-    )
+    turned_off = trainer["enable_checkpointing"] is False or trainer["fast_dev_run"]
+    return bool(config["checkpoint"]) and not turned_off
 
 
-def _callbacks(config: Config, model: Any) -> list[pl.Callback]:
+def _callbacks(config: Config, model: pl.LightningModule, data: Data) -> list[pl.Callback]:
     pictures = build(config["pictures"])
+    if pictures is True and isinstance(model, Scored):  # a task's own pictures look samples up in the index
+        pictures = getattr(exported, str(model.drawn_by) if is_indexed(data) else "Pictures")()
     chosen = [
         build(config["schedule"]),
         Console(bar=config["trainer"]["enable_progress_bar"] is not False),
-        callbacks.FillCaches(),
-        callbacks.FiniteLoss(),
-        callbacks.ReplicaCheck(),
+        *(data.fit_callbacks() if is_indexed(data) else []),
+        FiniteLoss(),
+        ReplicaCheck(),
+        None if isinstance(model, Scored) else LogRates(),
         Throughput(),
-        Overview(
-            config, flatten({key: config[key] for key in ("model", "data", "schedule", "seed_everything")})
-        ),
-        getattr(callbacks, model.drawn_by)() if pictures is True else pictures,
-        _saves(config) and callbacks.Checkpoints(**config["checkpoint"]),
+        RunRecord(config),
+        Overview(flatten({key: config[key] for key in ("model", "data", "schedule", "seed_everything")})),
+        pictures,
+        Checkpoints(**config["checkpoint"]) if _saves(config) else None,
     ]
-    return [callback for callback in chosen if callback]
+    return [callback for callback in chosen if isinstance(callback, pl.Callback)]
 
 
-def _loggers(config: Config, folder: Path, step: int) -> list[Any]:
+def _loggers(config: Config, folder: Path, step: int) -> list[Logger]:
+    """A module's `self.logger` is the first: the config's own, or else TensorBoard."""
     wanted = config["trainer"]["logger"]
     board = [] if wanted is False else [TensorBoard(folder, step)]
-    return [History(folder, step if is_first_process() else 0), *board, *as_list(build(wanted))]
+    return [*as_list(build(wanted)), *board, History(folder, step if is_first_process() else 0)]
 
 
-def _open_records(folder: Path, config: Config, data: Any, step: int) -> None:
+def _open_records(folder: Path, config: Config, data: Data, step: int) -> None:
     copy_log_to(folder / "train.log")
     write_atomically(folder / "config.yaml", to_yaml(config))
-    run_folder.record_source(folder, data.index, step)
-    with suppress(FileNotFoundError):
-        (folder / "summary.json").unlink()
-
-
-def _train(trainer: Trainer, model: Any, data: Any, folder: Path, resume: Resume | None) -> None:
-    again = f"{PROGRAM} fit {shlex.join(['--config', str(folder / 'config.yaml'), '--run_dir', str(folder)])}"
+    splits = data.split_table() if is_indexed(data) else None
+    run_folder.record_source(folder, _own_modules(config), splits, step)
+    (folder / "summary.json").unlink(missing_ok=True)
     log.info(f"Run folder  {folder}")
-    if trainer.checkpoint_callback:
+
+
+def _train(
+    trainer: Trainer, model: pl.LightningModule, data: Data, resume: Resume | None, again: str | None
+) -> None:
+    if again:
         log.info(f"Continue    {again}")
     try:
         trainer.fit(model, datamodule=data, ckpt_path=resume.path if resume else None)
     except Stopped as stop:
-        next_step = (
-            f"Continue with:\n  {again}" if trainer.checkpoint_callback else "Checkpoints are turned off."
-        )
-        log.info(f"Stopped by {stop.name} after step {trainer.global_step}. {next_step}")
+        next_step = f"Continue with:\n  {again}" if again else "Checkpoints are turned off."
+        log.info(f"Stopped by {stop.name} after step {trainer.position.step}. {next_step}")
         raise
-    conclude(trainer, folder)
+    except UserError:
+        raise
+    except Exception:
+        log_to_file(traceback.format_exc())
+        raise
 
 
-def _report_finished(resume: Resume, folder: Path | None) -> None:
+def _report_finished(resume: Resume, folder: Path | None) -> Run:
     at = resume.position
-    own = folder is not None and resume.is_in(folder)
-    if folder is not None and own and is_first_process() and not (folder / "summary.json").exists():
-        resume.make_last(folder)  # the run was killed while it wrote its final files
-        write_summary(folder, resume.checkpoint["metrics"], at, resume.checkpoint["callbacks"])
+    summary = summarise(resume.checkpoint.get("metrics", {}), at, resume.checkpoint["callbacks"])
+    own = folder if folder and resume.is_in(folder) else None
+    if own and (own / "summary.json").exists():
+        summary = read_summary(own)
+    elif own and is_first_process():
+        resume.make_last(own)  # the run was killed while it wrote its final files
+        write_summary(own, summary)
     log.info(
         f"The run has already finished, after {at.epochs_begun} epochs and {at.step:,} steps. "
         "Raise trainer.max_epochs or trainer.max_steps to extend it."
     )
+    return Run(own or resume.path.absolute().parents[1], summary)

@@ -1,60 +1,106 @@
-"""The model and the data of a command that follows training."""
+"""The model and the data of a finished run, to score or to use."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 
-from project.cli.arguments import Request
-from project.core.checkpoint import find_checkpoint, read_checkpoint
-from project.core.construct import class_paths, construct
+from project.core.checkpoint import data_state, find_checkpoint, read_checkpoint, trusting
+from project.core.construct import class_paths, construct, is_node
 from project.core.errors import require
-from project.core.files import expand, require_apart
-from project.core.trust import require_trust
-from project.data.module import stored_state
-from project.engine.config import Config, build, layers, read_config
-from project.tools.predictor import restore, stored_config
+from project.core.files import expand
+from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
+from project.core.roles import arguments_with
+from project.core.trust import import_class, require_trust
+from project.engine.assemble import make_trainer
+from project.engine.config import Config, Layer, flatten, read_config, require_model
+from project.engine.parts import Data, build_parts
 
 
-def load(request: Request) -> tuple[Config, Any, Any]:
-    """The config, the model and the data module. What is typed beats what the checkpoint holds."""
-    if not request.ckpt_path:
-        return _load_pretrained(request)
-    checkpoint = read_checkpoint(request.ckpt_path)
-    for output in (request.output, request.predictions):
-        require_apart(output, find_checkpoint(request.ckpt_path))
-    stored = stored_config(checkpoint)
-    # What the user's own configs and keys name is trusted too.
-    trust = [*request.trust, *(path for _, layer in layers(request) for path in class_paths(layer))]
-    require_trust(list(class_paths(stored)), trust)
-    config = read_config(request, stored)
-    trust += set(class_paths(config)) - set(class_paths(stored))
+@dataclass
+class Loaded:
+    config: Config
+    model: pl.LightningModule
+    data: Data
+    # A plain module gets its weights from Lightning, since it may make its layers in `setup`.
+    weights: Path | None = None
+    trust: Sequence[str] = ()
 
-    arguments, earlier = config["data"]["init_args"], stored["data"]["init_args"]
-    same_data = _same_path(arguments.get("root"), earlier.get("root"))
-    if not same_data and arguments.get("val_root") == earlier.get("val_root"):
-        arguments.pop("val_root", None)
-    model, data = construct(config["model"], trust), construct(config["data"], trust)
-    if same_data and _same_path(arguments.get("val_root"), earlier.get("val_root")):
-        data.load_state_dict(stored_state(checkpoint))
-    else:
-        data.evaluate_all = True
-    return config, restore(model, data, checkpoint), data
+    def run(self, method: str, callbacks: list[pl.Callback], limits: dict[str, None], **options: bool) -> Any:
+        """Call the trainer's `validate`, `test` or `predict`."""
+        self.trainer = make_trainer(self.config, self.model, callbacks, training=False, **limits)
+        with trusting(self.trust):
+            call = getattr(self.trainer, method)
+            return call(self.model, datamodule=self.data, ckpt_path=self.weights, **options)
 
 
-def _load_pretrained(request: Request) -> tuple[Config, Any, Any]:
-    advice = f"{request.command} needs trained weights: name a checkpoint or a run folder with --ckpt_path."
-    require(request.config, advice)
-    config = read_config(request)
+def stored_parts(checkpoint: Checkpoint, trust: Sequence[str]) -> Config:
+    """The `model` and `data` that a checkpoint names, without the arguments that belong to training."""
+    nodes = {name: checkpoint[name] for name in ("model", "data") if is_node(checkpoint.get(name))}
+    require_trust([str(node["class_path"]) for node in nodes.values()], trust)
+    parts = {}
+    for name, node in nodes.items():
+        require(isinstance(node.get("init_args"), dict), f"The checkpoint's {name} has no arguments.")
+        unneeded = arguments_with("training", import_class(node["class_path"], trust))
+        arguments = {key: value for key, value in node["init_args"].items() if key not in unneeded}
+        parts[name] = {"class_path": node["class_path"], "init_args": arguments}
+    require_trust(list(class_paths(parts)), trust)
+    return parts
+
+
+def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[str] = ()) -> Loaded:
+    """The layers beat what the checkpoint holds."""
+    if not ckpt_path:
+        return _load_pretrained(layers)
+    with trusting(trust):
+        checkpoint = read_checkpoint(ckpt_path)
+    # A class that the user's own configs and keys name is trusted too.
+    named = [str(value) for _, layer in layers for value in [*class_paths(layer), *flatten(layer).values()]]
+    classes = [
+        *trust,
+        *set(named).intersection(class_paths([checkpoint.get("model"), checkpoint.get("data")])),
+    ]
+    stored = stored_parts(checkpoint, classes)
+    config = read_config(layers, stored)
+    require_model(config)
+    classes += set(class_paths(config)) - set(class_paths(stored))
+
     pl.seed_everything(config["seed_everything"], verbose=False)
-    model, data = build(config["model"]), build(config["data"])
+    now, then = ((parts.get("data") or {}).get("init_args", {}) for parts in (config, stored))
+    same_root = _same_path(now.get("root"), then.get("root"))
+    if not same_root and now.get("val_root") == then.get("val_root"):
+        now.pop("val_root", None)
+    model: pl.LightningModule = construct(config["model"], classes)
+    data: Data = construct(config["data"], classes)
+    if is_indexed(data):
+        if same_root and _same_path(now.get("val_root"), then.get("val_root")):
+            data.load_state_dict(data_state(checkpoint) | {"skipped": []})
+        else:
+            data.score_everything()
+    if not isinstance(model, SelfBuilding):
+        return Loaded(config, model, data, find_checkpoint(ckpt_path), trust)
+    model.restore(checkpoint, data)
+    return Loaded(config, model, data)
+
+
+def _load_pretrained(layers: Sequence[Layer]) -> Loaded:
+    advice = "This needs trained weights: name a checkpoint or a run folder with --ckpt_path."
+    config = read_config(layers)
+    require(config["model"], advice)
+    model, data = build_parts(config)
     require(
-        model.comes_trained(), f"{advice} Without one, only a pretrained model with keep_head can be used."
+        isinstance(model, SelfBuilding) and model.use_pretrained(data),
+        f"{advice} Without one, only a pretrained model with keep_head can be used.",
     )
-    data.evaluate_all = True
-    model.connect_untrained(data)
-    return config, model, data
+    if is_indexed(data):
+        data.score_everything()
+    return Loaded(config, model, data)
 
 
-def _same_path(one: str | None, other: str | None) -> bool:
-    return one == other or bool(one and other and os.path.realpath(expand(one)) == os.path.realpath(other))
+def _same_path(one: object, other: object) -> bool:
+    if isinstance(one, str) and isinstance(other, str):
+        return os.path.realpath(expand(one)) == os.path.realpath(other)
+    return one == other

@@ -1,4 +1,4 @@
-"""Laying one config over another.
+"""Merging one config into another.
 
 A value changes only its own key. Naming another class starts its arguments afresh, where LightningCLI would
 hand an SGD the weight decay of the AdamW before it.
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, get_args, get_origin
 
-from project.core.construct import Recorded, describe, is_node
+from project.core.construct import Recorded, describe, is_node, is_plain
 from project.core.errors import UserError, require, suggest
 from project.core.trust import import_class
 from project.engine import schema
@@ -38,7 +38,7 @@ def merge_arguments(
         if name not in known and "**" not in known:
             raise UserError(f"There is no key {prefix}{name}.{_nearest(name, cls, merged, prefix)}")
         annotation, default = known.get(name, schema.Parameter())
-        earlier = merged.get(name, _plain_default(default))
+        earlier = merged.get(name, _plain_default(default, cls))
         if appends:
             value = _read(value, annotation)
             added = _merge(None, value if isinstance(value, list) else [value], annotation, prefix + name)
@@ -71,7 +71,10 @@ def _merge(below: Any, value: Any, annotation: Any, key: str) -> Any:
         return _merge_node(below, value, annotation, key)
     if isinstance(value, dict) and accepted and not schema.fits(value, annotation):
         base = accepted[0]
-        require(base is not object and not base.__module__.startswith("torch"), f"{key} needs a class_path.")
+        require(
+            base is not object and not base.__module__.startswith(("torch", "pytorch_lightning.c")),
+            f"{key} needs a class_path.",
+        )
         return _merge_node(None, {"class_path": describe(base)["class_path"], **value}, annotation, key)
     items = schema.item_annotation(annotation)
     if isinstance(value, list) and (schema.accepted_classes(items) or any(map(is_node, value))):
@@ -86,10 +89,10 @@ def _merge_node(below: Any, value: dict[str, Any], annotation: Any, key: str) ->
     if "class_path" in value:
         cls = schema.find_class(str(value["class_path"]), annotation, key)
     else:
-        cls = _class_of(below)
+        cls = class_of(below)
     path = describe(cls)["class_path"]
     layer = {name: item for name, item in value.items() if name != "class_path"}
-    if is_node(below) and not _continues(cls, _class_of(below)):
+    if is_node(below) and not _continues(cls, class_of(below)):
         again = {*layer, *(layer.get("init_args") or {})}
         if dropped := [f"{name} {item}" for name, item in arguments.items() if name not in again]:
             log.info(f"{key} is now {cls.__name__}, and does not take over: {', '.join(dropped)[:300]}.")
@@ -103,7 +106,7 @@ def _continues(cls: type, earlier: type) -> bool:
     return cls is earlier or (inherits and schema.parameters(earlier).keys() <= schema.parameters(cls).keys())
 
 
-def _class_of(node: dict[str, Any]) -> type:
+def class_of(node: dict[str, Any]) -> type:
     return import_class(node["class_path"], trust=[node["class_path"]])
 
 
@@ -139,15 +142,19 @@ def _checked(value: Any, typed: Any, annotation: Any, key: str) -> Any:
     raise UserError(f"{key} must be {schema.in_words(annotation)}, not {repr(value)[:200]}.")
 
 
-def _plain_default(default: Any) -> Any:
+def _plain_default(default: Any, owner: type) -> Any:
+    """None where plain data cannot say it. The constructor's own default then stands."""
     plain = describe(default)
-    return None if default is inspect.Parameter.empty or "'unsaved'" in repr(plain) else plain
+    # Another's class may ask for a class or for an object, and have dicts whose keys YAML would change.
+    is_ambiguous = not issubclass(owner, Recorded) and "{" in repr(plain)
+    return None if default is inspect.Parameter.empty or not is_plain(plain) or is_ambiguous else plain
 
 
 def plain_defaults(node: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: _plain_default(default) for name, (_, default) in schema.parameters(_class_of(node)).items()
-    }
+    with suppress(UserError):  # a class that was made within a function cannot be imported
+        cls = class_of(node)
+        return {name: _plain_default(default, cls) for name, (_, default) in schema.parameters(cls).items()}
+    return {}
 
 
 def _nearest(name: str, cls: type, arguments: dict[str, Any], prefix: str) -> str:
@@ -155,7 +162,7 @@ def _nearest(name: str, cls: type, arguments: dict[str, Any], prefix: str) -> st
 
     def keys_below(cls: type, arguments: dict[str, Any], prefix: str) -> list[str]:
         nodes = {key: node for key, node in arguments.items() if is_node(node)}
-        deeper = (keys_below(_class_of(n), n["init_args"], f"{prefix}{key}.") for key, n in nodes.items())
+        deeper = (keys_below(class_of(n), n["init_args"], f"{prefix}{key}.") for key, n in nodes.items())
         return [*(prefix + key for key in schema.parameters(cls)), *(key for keys in deeper for key in keys)]
 
     if misplaced := [key for key in keys_below(cls, arguments, prefix) if key.endswith(f".{name}")]:
@@ -170,13 +177,13 @@ def with_defaults(value: Any, annotation: Any = Any) -> Any:
         return [with_defaults(item) for item in value]
     if not is_node(value):
         return schema.with_floats(value, annotation)
-    known, arguments = schema.parameters(_class_of(value)), {}
+    known, arguments = schema.parameters(class_of(value)), {}
     if (
         get_origin(annotation) is Callable
     ):  # its owner supplies the first arguments, such as an optimizer's params
         known = dict(list(known.items())[len(get_args(annotation)[0]) :])
     for name, (_, default) in known.items():
-        if (plain := _plain_default(default)) is not None or default is None:
+        if (plain := _plain_default(default, class_of(value))) is not None or default is None:
             arguments[name] = plain
         given = name in value["init_args"] or name == "**"
         require(given or default is not inspect.Parameter.empty, f"{value['class_path']} needs {name}.")

@@ -18,12 +18,14 @@ from project.core.checkpoint import (
     write_checkpoint,
 )
 from project.core.construct import is_node
-from project.core.errors import UserError, require, some
+from project.core.errors import UserError, require
 from project.core.files import expand, writing
-from project.core.text import plain_label
+from project.core.launch import is_first_process
+from project.core.progress import Position
+from project.core.roles import arguments_with
 from project.engine.config import SECTIONS, Config
+from project.engine.loops import saved_position
 from project.engine.merge import plain_defaults
-from project.engine.trainer import Position, saved_position
 
 log = logging.getLogger(__name__)
 LENGTHS = ("max_epochs", "max_steps", "max_time")
@@ -54,9 +56,15 @@ class Resume:
         return self.position.step, not self.position.validation_due
 
 
-def named_checkpoint(path: str) -> Resume:
-    newest = newest_checkpoint(expand(path)) if expand(path).is_dir() else None
-    return newest or Resume.at(find_checkpoint(path))
+def find(folder: Path | None, named: str | Path | None) -> Resume | None:
+    """Where to go on: from the `named` checkpoint or run, or else from the newest in the run's folder."""
+    if named:
+        newest = newest_checkpoint(expand(named)) if expand(named).is_dir() else None
+        return newest or Resume.at(find_checkpoint(named))
+    resume = newest_checkpoint(folder) if folder else None
+    if folder and resume and is_first_process():
+        mend_damaged(folder, resume)
+    return resume
 
 
 def newest_checkpoint(folder: Path) -> Resume | None:
@@ -130,7 +138,7 @@ def set_aside_later(folder: Path, resume: Resume) -> None:
 
 def changes(resume: Resume, config: Config) -> dict[str, tuple[Any, Any]]:
     """The keys that differ from the checkpoint's, each with its old and its new value."""
-    stored = {name: resume.checkpoint[name] for name in ("model", "data")}
+    stored = {name: resume.checkpoint[name] for name in resume.checkpoint.keys() & {"model", "data"}}
     old = resume.checkpoint.get("config", stored)
     return dict(found for key in config if key in old for found in _differences(old[key], config[key], key))
 
@@ -149,14 +157,15 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, tuple[Any,
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}")
 
 
-def review_changes(changed: dict[str, tuple[Any, Any]], model: Any, data: Any) -> None:
+def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type) -> None:
     """Show the differences, and refuse those with which this would be another run."""
+    adjustable, fixed = arguments_with("adjustable", model), arguments_with("fixed", data)
 
     def is_fixed(key: str) -> bool:
         section, name, *_ = *key.split("."), ""
         if section == "model":
-            return name not in model.adjustable or key == "model.optimizer"
-        return key in ("seed_everything", "data") or (section == "data" and name in data.fixed)
+            return name not in adjustable or key == "model.optimizer"
+        return key in ("seed_everything", "data") or (section == "data" and name in fixed)
 
     lines = {key: f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items()}
     if refused := [line for key, line in lines.items() if is_fixed(key)]:
@@ -168,18 +177,10 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: Any, data: Any) -
         log.info(f"The config differs from the checkpoint's:{''.join(lines.values())}")
 
 
-def require_same_classes(resume: Resume, classes: list[str]) -> None:
-    spec = resume.checkpoint["data_spec"]
-    differing = sorted(set(map(plain_label, classes)) ^ set(map(plain_label, spec["classes"])))
-    require(
-        spec["aliases"] or not differing,  # a pretrained head knows more classes than the data has
-        f"The run cannot be continued with other classes: they differ in {some(differing)}. "
-        "Name another run_dir; --init_from starts a new run from this one's weights.",
-    )
-
-
 def is_finished(resume: Resume, config: Config) -> bool:
     at, (epochs, steps) = resume.position, (config["trainer"][name] for name in LENGTHS[:2])
-    at_limit = (epochs is not None and 0 <= epochs <= at.epoch) or 0 <= steps <= at.step
+    at_limit = (epochs is not None and 0 <= epochs <= at.epoch) or 0 <= steps <= resume.checkpoint[
+        "global_step"
+    ]
     lengthened = any(f"trainer.{name}" in changes(resume, config) for name in LENGTHS)
     return (at_limit and not at.validation_due) or (at.finished and not lengthened)

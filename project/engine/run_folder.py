@@ -1,8 +1,6 @@
 """A run's folder: whose it is, and the records that `fit` leaves in it."""
 
-import csv
 import errno
-import io
 import json
 import platform
 import re
@@ -11,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import metadata
 from itertools import count
 from pathlib import Path
@@ -18,10 +17,7 @@ from typing import Any, TextIO
 
 from project.core.errors import UserError, require, some
 from project.core.files import PARTIAL_SUFFIX, to_utf8, write_atomically, writing
-from project.core.text import escape_cell
-from project.data.index import SPLITS, UNASSIGNED, Index
 from project.engine.config import PACKAGE_FOLDER
-from project.spec import BLANK
 
 LOCK = ".lock"
 BYSTANDERS = re.compile(r"\..*|slurm-.*|nohup\.out|lost\+found|Thumbs\.db")
@@ -87,12 +83,16 @@ def write_json(path: Path, values: dict[str, Any]) -> None:
     write_atomically(path, json.dumps(plain, indent=2, ensure_ascii=False) + "\n")
 
 
-def record_source(folder: Path, index: Index, step: int) -> None:
+def record_source(folder: Path, modules: list[str], split_table: str | None, step: int) -> None:
     """Keep the code as it ran. If it has changed when a run is continued, the new code is kept too."""
     source = folder / "source"
     files = {
         path.relative_to(PACKAGE_FOLDER.parent): path.read_bytes() for path in PACKAGE_FOLDER.rglob("*.py")
     }
+    for module in modules:  # the user's own, unless they are installed
+        path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+        if path.suffix == ".py" and path.is_file() and "site-packages" not in path.parts:
+            files[Path(*module.split(".")).with_suffix(".py")] = path.read_bytes()
     if step and (source / "versions.txt").exists():
         newest = max([source, *source.glob("from_step_*")])
         if all(
@@ -101,13 +101,19 @@ def record_source(folder: Path, index: Index, step: int) -> None:
             return
         source /= f"from_step_{step:07}"
     files[Path("git.txt")] = _git("log", "-1", "--format=commit %H%n%s") + _git("diff", "HEAD")
-    files[Path("split.csv")] = _split_table(index)
-    versions = sorted({f"{package.name}=={package.version}\n" for package in metadata.distributions()})
-    files[Path("versions.txt")] = f"# Python {platform.python_version()}\n{''.join(versions)}".encode()
+    if split_table is not None:
+        files[Path("split.csv")] = to_utf8(split_table)
+    files[Path("versions.txt")] = _versions()
     for name, content in files.items():
         with writing(source / name):
             (source / name).parent.mkdir(parents=True, exist_ok=True)
             (source / name).write_bytes(content)
+
+
+@cache
+def _versions() -> bytes:
+    versions = sorted({f"{package.name}=={package.version}\n" for package in metadata.distributions()})
+    return f"# Python {platform.python_version()}\n{''.join(versions)}".encode()
 
 
 def _git(*arguments: str) -> bytes:
@@ -115,13 +121,3 @@ def _git(*arguments: str) -> bytes:
         command = ["git", "-C", str(PACKAGE_FOLDER), *arguments]
         return subprocess.run(command, capture_output=True, check=True, timeout=20).stdout
     return b""
-
-
-def _split_table(index: Index) -> bytes:
-    text = io.StringIO()
-    writer, classes = csv.writer(text), {BLANK: "", **dict(enumerate(map(escape_cell, index.classes)))}
-    writer.writerow(["path", "label", "split"])
-    for row, (label, split) in enumerate(zip(index.labels.tolist(), index.splits.tolist(), strict=True)):
-        if split != UNASSIGNED:
-            writer.writerow([escape_cell(index.name(row)), classes[label], SPLITS[split]])
-    return to_utf8(text.getvalue())

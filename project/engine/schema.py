@@ -14,11 +14,12 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from project.core import PACKAGE
 from project.core.errors import UserError, suggest
+from project.core.exports import EXPORTERS
 from project.core.trust import import_class
 
 # Where a class may be named without its module, as in `--schedule Cosine`.
 HOMES = [
-    *(f"{PACKAGE}.{part}" for part in ("models", "data", "callbacks", "nets", "optim")),
+    *EXPORTERS,
     "torch.optim",
     "pytorch_lightning.callbacks",
     "pytorch_lightning.loggers",
@@ -66,9 +67,11 @@ def accepted_classes(annotation: Any) -> tuple[type, ...]:
     """The classes whose objects a config may build for this annotation."""
     accepted: list[Any] = []
     for option in options(annotation):
-        if collections.abc.Callable in (option, get_origin(option)):
+        if type in (option, get_origin(option)):
+            accepted.append(object)
+        elif collections.abc.Callable in (option, get_origin(option)):
             made = get_args(option)[-1:]  # an optimizer is given as a function from parameters to one
-            accepted.append(made[0] if made and made[0].__name__ == "Optimizer" else object)
+            accepted.append(made[0] if made and getattr(made[0], "__name__", "") == "Optimizer" else object)
         elif inspect.isclass(option) and option is not Any and not get_origin(option):
             accepted += [option] if option.__module__.partition(".")[0] not in PLAIN_MODULES else []
     return tuple(accepted)

@@ -1,18 +1,29 @@
 """Pictures of a run, drawn from its validations."""
 
+import logging
 import math
 import time
-from typing import Any
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 import pytorch_lightning as pl
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from project.callbacks.figures import caption, new_figure, to_png
 from project.callbacks.monitor import validated_in_training
 from project.callbacks.tensorboard import find_board
 from project.core import ranks
+from project.core.errors import require
+from project.core.output import log_to_file
+from project.core.protocols import datamodule_of, exact
+from project.models.task import Task
 
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 MAX_CLASSES = 30
 DRAWING_SHARE = 0.03  # of the run's time
 
@@ -27,7 +38,7 @@ class Pictures(pl.Callback):
     _next_drawing = -math.inf
     _undrawn = False
 
-    def draw(self, trainer: pl.Trainer, model: Any) -> None:
+    def draw(self, trainer: pl.Trainer, model: Task) -> None:
         """Called on the first process, with what the newest validation left."""
         if model.confusion is not None:
             size = 3.5 + 0.24 * min(len(model.confusion), MAX_CLASSES)
@@ -39,25 +50,39 @@ class Pictures(pl.Callback):
         if board := find_board(trainer):
             board.log_png(tag, png, trainer.global_step)
 
-    def from_all_processes(self, trainer: Any, found: list[Any]) -> list[Any]:
+    def from_all_processes(self, trainer: pl.Trainer, found: list[T]) -> list[T]:
         """What they have noted about samples, as far as the first process can read those samples."""
-        parts = ranks.gather(found)
-        if not trainer.datamodule.sharding.same_files_everywhere:
+        parts, sharding = ranks.gather(found), getattr(datamodule_of(trainer), "sharding", None)
+        if sharding and not sharding.same_files_everywhere:
             parts = parts[: trainer.num_devices]
         return [item for part in parts for item in part]
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+    @contextmanager
+    def harmless(self) -> Iterator[None]:
+        """A missing picture is no reason to lose a run."""
+        try:
+            yield
+        except Exception as error:
+            log.warning(f"{type(self).__name__} cannot draw this run: {error!r}. Set --pictures false.")
+            log_to_file(traceback.format_exc())
+            self._next_drawing = math.inf
+
+    def setup(self, trainer: pl.Trainer, model: pl.LightningModule, stage: str) -> None:
+        require(isinstance(model, Task), f"{type(self).__name__} needs a Task. See docs/tutorial.md.")
+
+    def on_validation_end(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
         self._undrawn = validated_in_training(trainer) and trainer.is_global_zero
 
-    def on_step_settled(self, trainer: Any, pl_module: pl.LightningModule) -> None:
-        if self._undrawn and (trainer.position.finished or time.monotonic() >= self._next_drawing):
-            started = time.monotonic()
-            self.draw(trainer, pl_module)
-            self._next_drawing = started + (time.monotonic() - started) / DRAWING_SHARE
+    def on_step_saved(self, trainer: pl.Trainer, model: Task) -> None:
+        started = time.monotonic()
+        if self._undrawn and (exact(trainer).position.finished or started >= self._next_drawing):
+            with self.harmless():
+                self.draw(trainer, model)
+                self._next_drawing = started + (time.monotonic() - started) / DRAWING_SHARE
         self._undrawn = False
 
 
-def _draw_confusion(figure: Figure, matrix: Any, classes: list[str]) -> None:
+def _draw_confusion(figure: Figure, matrix: NDArray[np.int64], classes: list[str]) -> None:
     errors = matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal()
     shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_CLASSES])
     counts = matrix[np.ix_(shown, shown)]

@@ -1,45 +1,104 @@
-"""What all tasks share: the steps, and the bookkeeping of their metrics."""
+"""A LightningModule that builds its net from the data, and that a checkpoint alone can build again."""
 
-from typing import Any, ClassVar
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeGuard
 
+import pytorch_lightning as pl
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim import Optimizer
 from torchmetrics import Metric
 
 from project.core import ranks
-from project.core.errors import UnreadableError
-from project.core.progress import ends_row, log_row
-from project.models.metrics import Accuracy, Confusion, class_scores
-from project.models.tally import Tally
-from project.models.trainable import TrainableModule
-from project.spec import Batch
+from project.core.checkpoint import FORMAT_VERSION, data_state, load_weights, read_checkpoint
+from project.core.construct import Recorded, construct, describe, is_node
+from project.core.errors import UnreadableError, UserError, require, some
+from project.core.protocols import Checkpoint, callbacks_of, datamodule_of
+from project.core.roles import Roles
+from project.core.sync_batchnorm import keep_activations_in_sync
+from project.core.text import plain_label
+from project.models.freezing import Freezing
+from project.models.objectives import Classes, Objective, Row
+from project.models.optimizer import OptimizerFactory, OptimizerSettings
+from project.models.scorekeeper import Scorekeeper
+from project.nets.precision import plain_tensors
+from project.spec import Batch, Blueprint, DataSpec, InputSpec
 
-Row = dict[str, Any]  # one line of a predictions file
+if TYPE_CHECKING:  # it imports timm
+    from project.nets.backbone import Backbone
+
+log = logging.getLogger(__name__)
+NEW_RUN = "Name another run_dir; --init_from starts a new run from this one's weights."
 
 
-def class_logits(logits: Tensor) -> Tensor:
-    """A single logit z for two classes is the pair (0, z): its softmax is the sigmoid of z."""
-    return torch.stack([torch.zeros_like(logits), logits], dim=1) if logits.ndim == 1 else logits
+class TaskData(Protocol):
+    """What a task asks of a `DataModule`. With any other data, it must be told its `classes`."""
+
+    @property
+    def spec(self) -> DataSpec: ...
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
+    def configured_spec(self) -> dict[str, Any]: ...
+    def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None: ...
+    def note_unreadable(self, row: int, reason: str) -> None: ...
 
 
-class Task(TrainableModule):
-    """A task defines `build`, `forward` and `step`. It may replace `metrics` and `rows`."""
+def is_task_data(data: object) -> TypeGuard[TaskData]:
+    return hasattr(data, "serve") and hasattr(data, "configured_spec")
 
-    monitor = "val/acc"  # what the best checkpoint is best at
+
+class Task(Recorded, pl.LightningModule):
+    """A task defines `build`, `forward` and `step`. docs/hooks.md lists what else it may replace.
+
+    Args:
+        optimizer: Any optimizer class, with its settings.
+        no_decay: What weight decay skips: `norm`, `bias`, or shell patterns for parameter names.
+        backbone_lr_scale: The backbone's learning rate, as a share of the head's.
+        freeze: `true` freezes the backbone; a list freezes the parts of those names, such as `layer1`.
+        unfreeze_at_epoch: The first epoch, counted from 1, in which the frozen parts train.
+        classes: Their names or their number, for loaders that cannot tell them. A `DataModule` can.
+    """
+
+    monitor = Classes.monitor  # what the best checkpoint is best at
     loss_names: tuple[str, ...] = ("loss",)  # the keys of `step`'s result that are logged as losses
-    # Arguments that may change when a run is continued.
-    adjustable: tuple[str, ...] = (
-        "optimizer",
-        "backbone_lr_scale",
-        "pretrained",
-        "dropout",
-        "label_smoothing",
+    argument_roles: ClassVar[Roles] = dict.fromkeys(
+        ("optimizer", "backbone_lr_scale", "pretrained", "dropout", "label_smoothing"), ("adjustable",)
     )
+    adjustable: tuple[str, ...] = ()  # short for that role
     drawn_by = "Pictures"  # the callback that draws this task, unless the config names another
-    predicts_pictures = False  # `rows` holds pictures, so predictions fill a folder
+    class_layer = "classifier"  # the part whose outputs are the classes
+    predicts_pictures = False  # `rows` holds images, so predictions fill a folder
     free_axes: ClassVar = {0: "batch"}  # those of `forward`'s input that an exported model leaves open
     top_k = 1  # classes in a prediction
+    data_spec: DataSpec
+    input_spec: InputSpec
+
+    def __init__(
+        self,
+        optimizer: OptimizerFactory = torch.optim.AdamW,
+        no_decay: Sequence[str] = ("norm", "bias"),
+        backbone_lr_scale: float = 1.0,
+        freeze: bool | list[str] = False,
+        unfreeze_at_epoch: int | None = None,
+        classes: list[str] | int | None = None,
+    ) -> None:
+        super().__init__()
+        self.optimizer_settings = OptimizerSettings(optimizer, no_decay, backbone_lr_scale)
+        self.freezing = Freezing(freeze, unfreeze_at_epoch)
+        self.scorekeeper = Scorekeeper()
+        self._classes = [str(n) for n in range(classes)] if isinstance(classes, int) else classes
+        self.blueprint = Blueprint()
+        self.built = False
+        self.skip_download = False  # a checkpoint will supply the weights, or nobody needs them
+
+    # What a task defines, or may replace.
+
+    def build(self, data: DataSpec) -> InputSpec | None:
+        """Create the net, and perhaps `self.objective`. Return what it needs of the loaders, if anything."""
+        raise NotImplementedError
 
     def step(self, batch: Batch) -> dict[str, Any]:
         """Return the batch's mean `loss` and its `logits`: (B, K, ...), or (B) for two classes.
@@ -51,9 +110,7 @@ class Task(TrainableModule):
 
     def metrics(self, training: bool) -> dict[str, Metric]:
         """Metrics that take `(logits, target)`. One that computes a dict logs each of its entries."""
-        if training:
-            return {"acc": Accuracy()}
-        return {"confusion": Confusion(len(self.data_spec.classes)), "top5": Accuracy("acc_top5", top_k=5)}
+        return self._objective.metrics(training)
 
     def infer(self, batch: Batch) -> Tensor:
         """The logits of a batch that may have no target."""
@@ -61,48 +118,177 @@ class Task(TrainableModule):
 
     def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
         """How predictions are written: for each sample, its lines in the predictions file."""
-        best = logits.float().softmax(1).topk(min(self.top_k, logits.shape[1]))
-        rows = []
-        for confidences, labels in zip(best.values.tolist(), best.indices.tolist(), strict=True):
-            row: Row = {}
-            for place, (label, confidence) in enumerate(zip(labels, confidences, strict=True), start=1):
-                suffix = f"_{place}" if place > 1 else ""
-                row |= {f"label{suffix}": self.data_spec.classes[label], f"confidence{suffix}": confidence}
-            rows.append([row])
-        return rows
+        return [[row] for row in self._objective.rows(logits, self.top_k)]
 
     def example_input(self) -> Tensor | None:
         """An input for `forward`, to draw its graph and to export it."""
         return None
 
+    def frozen_encoder(self) -> "Backbone | None":
+        """The backbone, if its output can be worked out once for the whole run."""
+        return None
+
+    def use_pretrained(self, data: pl.LightningDataModule | None) -> bool:
+        """Build a net that can predict without a checkpoint, if there is one."""
+        return False
+
+    def spec_for(self, classes: list[str]) -> DataSpec:
+        """What ordinary loaders are taken to hold."""
+        return DataSpec(classes)
+
+    def as_batch(self, batch: Batch | Sequence[Tensor] | Tensor) -> Batch:
+        """A `DataModule`'s batch, from an ordinary loader's: inputs, (inputs, targets), or a dict."""
+        if not isinstance(batch, Mapping):
+            batch = dict(
+                zip(("input", "target"), [batch] if isinstance(batch, Tensor) else batch, strict=False)
+            )
+        if "index" in batch:
+            return batch
+        require("input" in batch, f"A batch needs the keys input and target. This has {some(list(batch))}.")
+        return {**batch, "index": torch.arange(len(batch["input"]))}
+
+    # Building the net.
+
+    def connect(self, data: pl.LightningDataModule | None = None) -> None:
+        """Build the net unless that is done, and tell a `DataModule` what the net needs."""
+        if not self.built:
+            self._build(getattr(self, "data_spec", None) or self._first_spec(data))
+        if is_task_data(data):
+            with plain_tensors():
+                data.serve(self.data_spec, self.input_spec)
+
+    def _first_spec(self, data: pl.LightningDataModule | None) -> DataSpec:
+        if not is_task_data(data):
+            require(
+                self._classes, f"{type(self).__name__} cannot ask this data its classes. Set model.classes."
+            )
+            return self.spec_for(list(self._classes or ()))
+        spec = data.spec
+        require(
+            self._classes in (None, spec.classes), f"The data has {some(spec.classes)}: unset model.classes."
+        )
+        return spec
+
+    @plain_tensors()  # on the CPU and in float32; the trainer moves and casts the net afterwards
+    def _build(self, data_spec: DataSpec, input_spec: InputSpec | None = None) -> None:
+        self.data_spec = data_spec
+        asked = self.build(data_spec)
+        self.input_spec = input_spec or asked or InputSpec()
+        own = getattr(self, "objective", None)
+        self._objective = own if isinstance(own, Objective) else Classes(self.data_spec)
+        self.tallies = self.scorekeeper.create_tallies(self.loss_names, self.metrics)
+        self.freezing.set_frozen(self, True)
+        self.built = True
+
+    def restore(
+        self, checkpoint: Checkpoint, data: pl.LightningDataModule | None = None, training: bool = False
+    ) -> Self:
+        """Become the checkpoint's net. A size or a frame rate that `data` asks for beats the stored one."""
+        self._take_shape(checkpoint, data, training)
+        load_weights(self, checkpoint)
+        return self
+
+    def _take_shape(
+        self, checkpoint: Checkpoint, data: pl.LightningDataModule | None, training: bool
+    ) -> None:
+        require("data_spec" in checkpoint, f"The checkpoint holds no {type(self).__name__}.")
+        stored = DataSpec(**checkpoint["data_spec"])
+        spec = DataSpec(**checkpoint["data_spec"] | data.configured_spec()) if is_task_data(data) else stored
+        if training and is_task_data(data) and not stored.aliases:  # a pretrained head knows more
+            now, then = (set(map(plain_label, s.classes)) for s in (data.spec, stored))
+            require(
+                now == then,
+                f"The run cannot be continued with other classes: they differ in {some(sorted(now ^ then))}. "
+                + NEW_RUN,
+            )
+        blueprint = _blueprint(checkpoint)
+        if not self.built or (spec, blueprint.format_1) != (self.data_spec, self.blueprint.format_1):
+            self.blueprint, self.skip_download = blueprint, True
+            self._build(spec, InputSpec(**checkpoint["input_spec"]) if spec == stored else None)
+
+    def start_from(self, checkpoint: Checkpoint, data: pl.LightningDataModule | None) -> None:
+        """Take another run's weights. The class layer stays fresh unless the classes are the same."""
+        self.blueprint, self.skip_download = Blueprint(_blueprint(checkpoint).timm_models), True
+        self.connect(data)
+        same_classes = checkpoint.get("data_spec", {}).get("classes") == self.data_spec.classes
+        own, theirs = self.state_dict(), checkpoint["state_dict"]
+        taken = {
+            name: theirs[name]
+            for name, value in own.items()
+            if name in theirs and theirs[name].shape == value.shape
+            if same_classes or not name.startswith(f"{self.class_layer}.")
+        }
+        fresh = [name for name in own if name not in taken]
+        lacking = [n for n in fresh if n.startswith("backbone.") and not n.startswith(f"{self.class_layer}.")]
+        require(
+            taken and not lacking, f"init_from holds another network: it has no {some(lacking or fresh, 3)}."
+        )
+        self.load_state_dict(taken, strict=False)
+        if fresh:
+            reason = "" if same_classes else "the classes differ; "
+            log.info(f"init_from: {reason}{some(fresh)} start afresh.")
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: str | torch.device = "cpu",
+        trust: Sequence[str] = (),
+        **arguments: Any,
+    ) -> Self:
+        """The model in a checkpoint or run folder, in eval mode. `arguments` beat the stored ones."""
+        checkpoint = read_checkpoint(checkpoint_path)
+        node = checkpoint.get("model", {})
+        require(is_node(node), f"{checkpoint_path} does not say which model it holds.")
+        stored = {name: value for name, value in node["init_args"].items() if name not in arguments}
+        if node["class_path"] == describe(cls)["class_path"]:
+            model = cls(**construct(stored, trust), **arguments)
+        else:
+            model = construct({**node, "init_args": stored | arguments}, trust)
+        if not isinstance(model, cls):
+            raise UserError(f"{checkpoint_path} holds a {node['class_path']}, not a {cls.__name__}.")
+        return model.restore(checkpoint).to(map_location).eval()
+
+    # What a run asks; see core/protocols.py.
+
+    @property
+    def latest(self) -> dict[str, float]:
+        return self.scorekeeper.latest
+
+    @property
+    def confusion(self) -> Tensor | None:
+        return self.scorekeeper.confusion
+
+    def exact_metrics(self) -> dict[str, float]:
+        return self.latest
+
     def higher_is_better(self, name: str) -> bool | None:
         """For a logged name such as `val/mae`, what the metric that computes it says; None if unknown."""
-        split, _, result = name.partition("/")
-        if not self.built or split not in ("train", "val", "test"):
-            return None
-        known = self._tally("row" if split == "train" else "evaluation").higher_is_better
-        return known.get(result, known.get(result.removesuffix("_epoch")))
+        return self.scorekeeper.higher_is_better(name)
 
-    def on_built(self) -> None:
-        super().on_built()
-        self.latest: dict[str, float] = {}  # the newest value of every metric
-        # Of the newest evaluation. With very many classes there are scores for each, but no matrix.
-        self.confusion: Tensor | None = None
-        self.class_scores: dict[str, Tensor] | None = None
-        self.tallies = nn.ModuleList(Tally(self.loss_names, self.metrics(t)) for t in (True, True, False))
+    def start_lines(self) -> dict[str, str]:
+        return {"Input": "×".join(map(str, self.input_spec.size))} if self.input_spec.size else {}
 
-    def _tally(self, name: str) -> Tally:
-        return self.tallies[("row", "epoch", "evaluation").index(name)]  # type: ignore[return-value]
+    # Lightning's side. The bookkeeping is in callbacks, so that a hook can be replaced without `super()`.
 
-    def _counted_step(self, batch: Batch, tally: str) -> dict[str, Any]:
-        output = {"weight": len(batch["index"]), "target": batch["target"], **self.step(batch)}
-        output["logits"] = class_logits(output["logits"].detach())
-        self._tally(tally).update(output)
-        return output
+    @pl.LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: pl.Trainer | None) -> None:
+        pl.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is not None and trainer.lightning_module is self:
+            own = [_Keeper(self), self.freezing, self.optimizer_settings, self.scorekeeper]
+            trainer.callbacks = own + _without_helpers(trainer)  # type: ignore[attr-defined]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self.freezing.frozen_parts:
+            part.eval()  # or BatchNorm would go on learning
+        return self
+
+    def configure_optimizers(self) -> Optimizer:
+        return self.optimizer_settings.create(self)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        output, epoch = self._counted_step(batch, "row"), self._tally("epoch")
-        epoch.update_scores(epoch.unmergeable, output["logits"], output["target"])
+        output = self._counted_step(self.as_batch(batch), training=True)
         if (processes := ranks.world_size()) > 1:
             # DDP averages the processes' means, which is the true mean only if they weigh the same.
             own = torch.as_tensor(output["weight"], dtype=torch.float32).to(self.device, non_blocking=True)
@@ -112,65 +298,82 @@ class Task(TrainableModule):
         return output
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
-        # A process that has run out of samples gets empty batches, to stay in step with the others.
-        try:
-            return self._counted_step(batch, "evaluation") if len(batch["index"]) else None
+        batch = self.as_batch(batch)
+        try:  # a process that has run out of samples gets empty batches, to stay in step with the others
+            return self._counted_step(batch, training=False) if len(batch["index"]) else None
         except UnreadableError as error:  # a sample that is decoded as a stream, and so is alone in its batch
-            self.trainer.datamodule.note_unreadable(int(batch["index"]), str(error))  # type: ignore[attr-defined]
+            if not is_task_data(data := datamodule_of(self.trainer)):
+                raise
+            data.note_unreadable(int(batch["index"]), str(error))
             return None
 
     def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
         return self.validation_step(batch, batch_idx)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[list[Row]]:
+        batch = self.as_batch(batch)
         try:
-            return self.rows(class_logits(self.infer(batch)), batch) if len(batch["index"]) else []
+            return self.rows(_class_logits(self.infer(batch)), batch) if len(batch["index"]) else []
         except UnreadableError as error:
             return [[{"error": str(error)}]]
 
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        if not ends_row(self.trainer, batch_idx):
+    def _counted_step(self, batch: Batch, training: bool) -> dict[str, Any]:
+        output = {"weight": len(batch["index"]), "target": batch["target"], **self.step(batch)}
+        output["logits"] = _class_logits(output["logits"].detach())
+        self.scorekeeper.count(output, training)
+        return output
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        _describe_in(checkpoint, self)  # Lightning calls no callback when it saves the weights alone
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        # Lightning has built the net for today's data before it reads `ckpt_path`.
+        data, training = datamodule_of(self.trainer), self.trainer.state.fn == "fit"
+        if is_task_data(data):
+            data.load_state_dict(data_state(checkpoint))
+        self._take_shape(checkpoint, data, training)
+        self.connect(data)
+        if training:
+            self.freezing.prepare_for_training(self)
+
+
+class _Keeper(pl.Callback):
+    """Builds a task's net when a trainer starts, and describes it in checkpoints."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def setup(self, trainer: pl.Trainer, model: pl.LightningModule, stage: str) -> None:
+        if model is not self.task:  # the trainer has gone on to another module
+            trainer.callbacks = _without_helpers(trainer)  # type: ignore[attr-defined]
             return
-        row, epoch = self._tally("row"), self._tally("epoch")
-        epoch.absorb(row)
-        values = {"lr": self.trainer.optimizers[0].param_groups[0]["lr"]}
-        values |= {f"train/{name}": float(value) for name, value in row.take().items()}
-        if self.trainer.is_last_batch:
-            values |= {f"train/{name}_epoch": float(value) for name, value in epoch.take().items()}
-        self.latest |= values
-        log_row(self.trainer, values)
+        keep_activations_in_sync(trainer)
+        self.task.connect(datamodule_of(trainer))
+        if stage == "fit":
+            self.task.freezing.prepare_for_training(model)
 
-    def on_train_epoch_end(self) -> None:
-        # For Lightning's own callbacks, such as EarlyStopping.
-        self.log_dict({k: v for k, v in self.latest.items() if k.startswith("train/")}, logger=False)
+    def on_save_checkpoint(self, trainer: pl.Trainer, model: object, checkpoint: Checkpoint) -> None:
+        _describe_in(checkpoint, self.task)
 
-    def on_validation_epoch_end(self) -> None:
-        self._finish_evaluation("val")
 
-    def on_test_epoch_end(self) -> None:
-        self._finish_evaluation("test")
+def _without_helpers(trainer: pl.Trainer) -> list[pl.Callback]:
+    helpers = (_Keeper, Freezing, OptimizerSettings, Scorekeeper)
+    return [callback for callback in callbacks_of(trainer) if not isinstance(callback, helpers)]
 
-    def _finish_evaluation(self, split: str) -> None:
-        results = self._tally("evaluation").take()
-        if not self.trainer.sanity_checking:
-            self.confusion = results.pop("confusion", None)
-            self.class_scores = results.pop("class_scores", None)
-            if self.class_scores is None and self.confusion is not None:  # a task's own matrix
-                self.class_scores = class_scores(self.confusion)
-            values = {f"{split}/{name}": float(value) for name, value in results.items()}
-            self.latest |= values
-            self.log_dict(values)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["metrics"] = dict(self.latest)
-        checkpoint["running_metrics"] = ranks.gather({n: self._tally(n).state() for n in ("row", "epoch")})
+def _describe_in(checkpoint: Checkpoint, task: Task) -> None:
+    # Lightning's own record of arguments may hold objects, and its loader imports whatever it names.
+    for key in ("hyper_parameters", "datamodule_hyper_parameters"):
+        checkpoint.pop(key, None)
+    checkpoint["format_version"] = FORMAT_VERSION
+    checkpoint["model"], checkpoint["data"] = describe(task), describe(datamodule_of(task.trainer))
+    checkpoint |= {name: asdict(getattr(task, name)) for name in ("data_spec", "input_spec", "blueprint")}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        if self.trainer.state.fn == "fit":
-            self.latest = dict(checkpoint["metrics"])
-            # A slice, so that nothing is lost or doubled when the number of processes has changed.
-            processes = checkpoint["running_metrics"][self.global_rank :: self.trainer.world_size]
-            for name in ("row", "epoch"):
-                self._tally(name).restore([states[name] for states in processes])
+
+def _blueprint(checkpoint: Checkpoint) -> Blueprint:
+    return Blueprint(**checkpoint.get("blueprint", {"format_1": True}))
+
+
+def _class_logits(logits: Tensor) -> Tensor:
+    """A single logit z for two classes is the pair (0, z): its softmax is the sigmoid of z."""
+    return torch.stack([torch.zeros_like(logits), logits], dim=1) if logits.ndim == 1 else logits

@@ -24,6 +24,7 @@ class Backbone(nn.Module):
         self.net = net if spec.clip_frames > 1 else channels_last(net)
         # In a list, so that it is neither saved nor moved with this module.
         self._fast: list[tuple[nn.Module, torch.device]] = []
+        self.work_device: str | None = None  # where the fast copy runs, if not beside the rest of the model
         output = self._try_example()
         if finds_axis and spec.feature_axis is None and feature_axis(net, output) != 1:
             self.spec = replace(spec, feature_axis=-1)
@@ -38,9 +39,14 @@ class Backbone(nn.Module):
         keep_head: bool = False,
         clip_frames: int | None = None,
         blueprint: Blueprint | None = None,
+        work_device: str | None = None,
     ) -> "Backbone":
         """From a timm name, the name of a torchvision 3-D net, or a module."""
         blueprint = blueprint or Blueprint()
+        try:
+            torch.empty(0, device=work_device)
+        except (RuntimeError, AssertionError) as error:
+            raise UserError(f"model.backbone_device: this machine has no device {work_device}.") from error
         if isinstance(source, nn.Module):
             net, spec = source, getattr(source, "input_spec", InputSpec(size=(224, 224)))
             if isinstance(pretrained, str):
@@ -57,7 +63,9 @@ class Backbone(nn.Module):
             spec = replace(spec, crop_mode="center", feature_axis=None)
         configured: dict[str, Any] = {"size": data.size, "fps": data.fps, "clip_frames": clip_frames}
         spec = replace(spec, **{name: value for name, value in configured.items() if value})
-        return cls(net, replace(spec, crop=None) if data.whole_picture else spec, not blueprint.format_1)
+        backbone = cls(net, replace(spec, crop=None) if data.whole_picture else spec, not blueprint.format_1)
+        backbone.work_device = work_device
+        return backbone
 
     def example(self, count: int = 2) -> Tensor:
         clip = (self.spec.clip_frames,) if self.spec.clip_frames > 1 else ()
@@ -91,6 +99,7 @@ class Backbone(nn.Module):
             net = fuse(net, inplace=True)
         except Exception:  # not every network can be traced; those run as they are
             net = copy.deepcopy(self.net).eval().requires_grad_(False)
+        device = self.work_device or device
         net = net.to(device)
         self._fast = [(net if self.spec.clip_frames > 1 else channels_last(net), torch.device(device))]
 

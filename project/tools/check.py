@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pytorch_lightning as pl
 from torch.utils.data import Dataset
 
 from project.callbacks.bars import counting
 from project.callbacks.figures import caption, image_grid
-from project.cli.arguments import Request
 from project.core.errors import UserError, collecting, some
 from project.core.files import expand, write_atomically
 from project.core.machine import available_cores
@@ -19,7 +19,7 @@ from project.core.text import format_table, printable
 from project.data.index import SPLITS, Rows
 from project.data.loader import make_loader
 from project.data.module import DataModule
-from project.engine.config import build, read_config
+from project.models.task import Task
 from project.spec import BLANK
 
 log = logging.getLogger(__name__)
@@ -54,23 +54,24 @@ class _Inspection(Dataset[list[Finding]]):
             return Finding(row, str(error))
 
 
-def run(request: Request) -> int:
-    config = read_config(request)
-    model, data = build(config["model"]), build(config["data"])
+def check(model: pl.LightningModule, data: DataModule, output: str) -> int:
+    """Report on the data, draw samples in `output`, and return the number of errors."""
     with collecting() as problems:
         data.setup("fit")
-        model.skip_download = True  # only its preprocessing matters here, so nothing is downloaded
-        model.connect(data)
+        if isinstance(model, Task):
+            model.skip_download = True  # only its preprocessing matters here
+            model.connect(data)
+        data.serve_any_model()
         findings = _read_everything(data)
         _report_counts(data)
         _report_sizes(findings)
         _report_copies(data, findings)
-        _write_sheet(data, findings, request.output or "check.png")
+        _write_sheet(data, findings, output)
         data.require_a_batch()
     for problem in dict.fromkeys(problems):
         log.error(problem)
     log.info(f"Errors: {len(set(problems)):,}." if problems else "No errors.")
-    return 1 if problems else 0
+    return len(set(problems))
 
 
 def _read_everything(data: DataModule) -> list[Finding]:

@@ -18,37 +18,37 @@ from project.core import ranks
 from project.core.errors import SharedError, require
 from project.core.files import atomic, partial_path, require_apart, write_atomically, writing
 from project.core.text import escape_cell
-
-Row = dict[str, Any]
+from project.data.module import DataModule
+from project.models.objectives import Row
+from project.models.task import Task
+from project.spec import Batch
 
 
 class PredictionWriter(pl.Callback):
     """Streams a task's rows to one CSV file, in input order, on any number of processes.
 
-    A task whose rows hold pictures gets a folder: the pictures, and a `predictions.csv` that lists them.
+    A task whose rows hold images gets a folder: the images, and a `predictions.csv` that lists them.
     In evaluation, each sample's true label stands beside its prediction. All is drafted out of sight, and
     replaces an earlier output only once it is whole.
     """
 
-    def __init__(self, output: Path) -> None:
-        self.output = output
+    def __init__(self, output: Path, task: Task, data: DataModule) -> None:
+        self.output, self.task, self.data = output, task, data
         self.failures = 0
         self._columns: list[str] = []
         self._rows: TextIO | None = None  # a JSON line each, since the columns are known only at the end
 
-    def setup(self, trainer: Any, model: Any, stage: str) -> None:
-        self.index = trainer.datamodule.index
-        self.table = self.output / "predictions.csv" if model.predicts_pictures else self.output
+    def setup(self, trainer: pl.Trainer, model: pl.LightningModule, stage: str) -> None:
+        self.index = self.data.index
+        self.table = self.output / "predictions.csv" if self.task.predicts_pictures else self.output
         require(not self.table.is_dir(), f"{self.table} is a folder. Name a CSV file for the predictions.")
         require_apart(self.table, *self.index.roots, self.index.path(0))
         if self.table != self.output:
             sources = {os.path.realpath(self.index.path(row)) for row in range(len(self.index))}
             existing = [path for name in self._mask_names if (path := self.output / name).exists()]
             earlier_output = self.table.exists() and sources.isdisjoint(map(os.path.realpath, existing))
-            if ranks.maximum(bool(existing) and not earlier_output):
-                raise SharedError(
-                    f"The masks would overwrite pictures in {self.output}. Name another output."
-                )
+            if ranks.anyone(existing and not earlier_output):
+                raise SharedError(f"The masks would overwrite images in {self.output}. Name another output.")
             self._drafts = ranks.gather(partial_path(self.output / "masks"))[0]
         if trainer.is_global_zero:
             with writing(self.table):
@@ -56,20 +56,24 @@ class PredictionWriter(pl.Callback):
                 self.table.parent.mkdir(parents=True, exist_ok=True)
                 self._rows = tempfile.TemporaryFile("w+", dir=folder)  # noqa: SIM115
 
-    def on_predict_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, *args: Any) -> None:
-        self._collect(trainer, outputs, batch)
+    def on_predict_batch_end(
+        self, trainer: pl.Trainer, model: object, outputs: Any, batch: Batch, *args: int
+    ) -> None:
+        self._collect(outputs, batch)
 
-    def on_validation_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, *args: Any) -> None:
-        samples = model.rows(outputs["logits"], batch) if outputs else []
-        if outputs and not model.data_spec.dense:
+    def on_validation_batch_end(
+        self, trainer: pl.Trainer, model: object, outputs: Any, batch: Batch, *args: int
+    ) -> None:
+        samples = self.task.rows(outputs["logits"], batch) if outputs else []
+        if outputs and not self.task.data_spec.dense:
             for rows, target in zip(samples, batch["target"].tolist(), strict=True):
-                truth = {"label": model.data_spec.classes[int(target)]}
+                truth = {"label": self.task.data_spec.classes[int(target)]}
                 rows[:] = [truth | {"prediction": row.pop("label", "")} | row for row in rows]
-        self._collect(trainer, samples, batch)
+        self._collect(samples, batch)
 
     on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]
 
-    def _collect(self, trainer: pl.Trainer, samples: list[list[Row]], batch: Any) -> None:
+    def _collect(self, samples: list[list[Row]], batch: Batch) -> None:
         by_sample = dict(zip(batch["index"].tolist(), samples, strict=False))
         by_sample |= {sample: [{"error": reason}] for sample, reason in batch["unreadable"].items()}
         own = [

@@ -1,20 +1,23 @@
 """From a checkpoint and files to predictions."""
 
+import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 from lightning_fabric.utilities import move_data_to_device
+from PIL import Image
 
 from project.core.checkpoint import read_checkpoint
-from project.core.construct import construct, is_node
+from project.core.construct import construct
 from project.core.errors import UnreadableError, require, require_range
-from project.data.module import DataModule
-from project.models.task import Row, Task
+from project.engine.load import stored_parts
+from project.models.objectives import Row
+from project.tools.needs import as_data_module, as_task
 
-# These belong to training, or to the machine that trained.
-LEFT_BEHIND = {"model": ("backbone_device",), "data": ("augment", "cache_dir", "num_workers")}
+Input = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor
 
 
 class Predictor:
@@ -39,55 +42,51 @@ class Predictor:
     ) -> None:
         require_range("top_k", top_k, 1)
         contents = read_checkpoint(checkpoint)
-        parts = construct(stored_config(contents), trust)
-        self.data: DataModule = parts["data"]
-        self.model: Task = restore(parts["model"], self.data, contents)
+        parts = construct(stored_parts(contents, trust), trust)
+        require("model" in parts, f"{checkpoint} does not say which model it holds.")
+        self.model = as_task(parts["model"], "Predictor")
+        self.data = as_data_module(parts.get("data"), "Predictor")
+        self.model.restore(contents, self.data)
         self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
         self.model.top_k = top_k
+        self.model.freezing.use_fast_copies(self.model.device)
         self.model.on_predict_start()
 
     @property
     def classes(self) -> list[str]:
         return self.model.data_spec.classes
 
-    def __call__(self, path: str | Path) -> list[Row]:
-        """The rows that `predict` would write for a file, a folder or a CSV file."""
+    def __call__(self, path: Input | Sequence[Input]) -> list[Row]:
+        """The rows that `predict` would write.
+
+        It takes the path of a file, a folder or a CSV file; a PIL image, an array or a file's bytes; or a
+        list of any of these, which is predicted in batches. What has no path is named `input N`, from 0.
+        """
         return list(self.stream(path))
 
-    def stream(self, path: str | Path) -> Iterator[Row]:
-        """The same, a batch at a time. A file that cannot be read raises `UserError`."""
-        self.data.use_inputs(path)
+    def stream(self, path: Input | Sequence[Input]) -> Iterator[Row]:
+        """The same, a batch at a time. An input that cannot be read raises `UserError`."""
+        inputs = list(path) if isinstance(path, list | tuple) else [path]
+        # What is in memory is written without loss, so that it meets the very same preprocessing as a file.
+        with tempfile.TemporaryDirectory() as folder:
+            paths, names = [], {}
+            for place, item in enumerate(inputs):
+                if isinstance(item, str | os.PathLike):
+                    paths.append(Path(item))
+                else:
+                    paths.append(self.data.write_input(item, Path(folder, f"input {place}")))
+                    names[str(paths[-1])] = f"input {place}"
+            for row in self._predict(paths) if paths else ():
+                yield row | {"path": names.get(row["path"], row["path"])}
+
+    def _predict(self, paths: list[Path]) -> Iterator[Row]:
+        self.data.use_inputs(*paths)
         self.model.connect(self.data)
         for batch in self.data.predict_dataloader():
-            require("error" not in batch, batch.get("error", ""))
             for reason in batch["unreadable"].values():
                 raise UnreadableError(reason)
             with torch.inference_mode():
                 samples = self.model.predict_step(move_data_to_device(batch, self.model.device))
             for sample, rows in zip(batch["index"].tolist(), samples, strict=True):
                 require("error" not in rows[0], rows[0].get("error", ""))
-                yield from ({"path": self.data.index.shown(sample)} | row for row in rows)
-
-
-def stored_config(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """The `model` and `data` of a checkpoint, as far as evaluation needs them."""
-    config = {}
-    for name, unneeded in LEFT_BEHIND.items():
-        node = checkpoint.get(name)
-        require(is_node(node) and isinstance(node.get("init_args"), dict), f"The checkpoint names no {name}.")  # type: ignore[union-attr]
-        arguments = {
-            key: value for key, value in checkpoint[name]["init_args"].items() if key not in unneeded
-        }
-        config[name] = {"class_path": str(checkpoint[name]["class_path"]), "init_args": arguments}
-    return config
-
-
-def restore(model: Task, data: DataModule, checkpoint: dict[str, Any]) -> Task:
-    """Give the model its weights. A size or a frame rate that the data now asks for beats the stored one."""
-    require(
-        isinstance(model, Task) and isinstance(data, DataModule), "The checkpoint names no model or no data."
-    )
-    spec = checkpoint["data_spec"] | data.configured_spec()
-    if spec != checkpoint["data_spec"]:
-        checkpoint = checkpoint | {"data_spec": spec, "input_spec": None}
-    return model.restore(checkpoint)
+                yield from ({"path": self.data.sample_name(sample)} | row for row in rows)

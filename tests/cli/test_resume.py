@@ -105,7 +105,7 @@ def test_another_run_is_refused(finished, change):
 
 def test_other_classes_are_refused(finished):
     make.photos("other").joinpath("red").rename("other/scarlet")
-    assert "red, scarlet" in cli(f"{finished} --trainer.max_epochs 3 --data.root other", status=1).err
+    assert "they differ in red." in cli(f"{finished} --trainer.max_epochs 3 --data.root other", status=1).err
 
 
 def test_moved_and_grown_data_keeps_its_split(finished):

@@ -6,7 +6,6 @@ from torch import nn
 
 from project import Trainer, UserError
 from project.core.sync_batchnorm import SyncInPlace
-from project.data import ImageData
 from project.models import ImageClassifier
 
 SYNCHRONISED = {"accelerator": "cpu", "strategy": "ddp", "sync_batchnorm": True}
@@ -25,11 +24,14 @@ def test_the_net_keeps_its_function(name):
     torch.testing.assert_close(net(images), expected)
 
 
-def test_a_task_brings_it_to_a_stock_trainer(photos):
-    trainer, model = pl.Trainer(**SYNCHRONISED), ImageClassifier(backbone="test_resnet", pretrained=False)
-    model.trainer, trainer.datamodule = trainer, ImageData(8, root=photos)
-    trainer.datamodule.setup("fit")
-    model.configure_model()
+def test_a_task_brings_it_to_a_stock_trainer():
+    trainer, model = (
+        pl.Trainer(**SYNCHRONISED),
+        ImageClassifier(backbone="test_resnet", pretrained=False, classes=2),
+    )
+    trainer.strategy.connect(model)
+    model.trainer = trainer
+    trainer.callbacks[0].setup(trainer, model, "fit")
     assert isinstance(trainer.strategy._layer_sync, SyncInPlace)
 
 

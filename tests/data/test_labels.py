@@ -6,7 +6,8 @@ import pytest
 
 from project.data import ImageData
 from project.data.images import IMAGES
-from project.data.sources.manifest import read_classes
+from project.data.sources.class_folders import ClassFolders
+from project.data.sources.manifest import Manifest
 from project.tasks.segmentation.mask_classes import MaskClasses, read_class_names
 from project.tasks.video.segments import read_segments
 from tests import make
@@ -24,7 +25,7 @@ def written(name, text):
 def test_in_a_table_with_groups(odd):
     make.picture("a.png"), make.picture("b.png")
     table = written("list.csv", f"path,label,group\na.png,red fox,red fox\nb.png,{odd},{odd}")
-    index = read_classes(table, IMAGES)
+    index = Manifest(IMAGES).read(table)
     assert (index.classes, index.groups.tolist()) == (["red fox"], [b"red fox"] * 2)
 
 
@@ -36,7 +37,7 @@ def test_in_timed_segments(odd):
 
 def test_in_class_folders(odd):
     make.picture("root/train/red fox/1.png"), make.picture(f"root/val/{odd}/1.png")
-    index = read_classes(Path("root"), IMAGES)
+    index = ClassFolders(IMAGES).read(Path("root"))
     assert index.classes == ["red fox"]
     assert index.path(1).exists()
 

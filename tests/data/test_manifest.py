@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from project import UserError
 from project.core.text import escape_cell
 from project.data.images import IMAGES
-from project.data.sources.manifest import read_classes, read_inputs
+from project.data.sources.manifest import Manifest, read_inputs
 from project.data.table import parse_time
 from project.tasks.video.segments import read_segments
 
@@ -30,7 +30,7 @@ def table(text, encoding="utf-8"):
 
 
 def pairs(path):
-    index = read_classes(path, IMAGES)
+    index = Manifest(IMAGES).read(path)
     return [(index.name(row), index.classes[label]) for row, label in enumerate(index.labels)]
 
 

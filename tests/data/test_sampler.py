@@ -22,11 +22,13 @@ def test_evaluation_takes_every_sample_once(count, processes):
 @pytest.mark.parametrize("processes", [1, 2, 3])
 @pytest.mark.parametrize("count", [24, 25, 97, 103])
 def test_training_shares_are_equal_in_steps_and_hold_every_sample_once(count, processes):
-    shares = [list(TrainBatches(np.arange(count), 4, 0, Shard(rank, processes))) for rank in range(processes)]
+    samplers = [TrainBatches(np.arange(count), 4, 0, Shard(rank, processes)) for rank in range(processes)]
+    shares = [list(sampler) for sampler in samplers]
     assert sorted(row for share in shares for row in rows_of(share)) == list(range(count))
     assert len({len(share) for share in shares}) == 1
     assert min(len(draw.rows) for share in shares for draw in share) >= 2
-    seeds = [seed for share in shares for draw in share for seed in (*draw.sample_seeds, draw.step_seed)]
+    seeds = [seed for share in shares for draw in share for seed in draw.sample_seeds]
+    seeds += [sampler.step_seed(batch) for sampler in samplers for batch in range(len(sampler))]
     assert len(set(seeds)) == len(seeds)
 
 

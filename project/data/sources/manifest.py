@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from project.core.errors import UserError, complain, require, some
 from project.core.text import plain_label
-from project.data.folders import SPLIT_NAMES, FileKind, read_class_folders, suffix_of, walk, warn_of_others
+from project.data.folders import SPLIT_NAMES, FileKind, suffix_of, walk, warn_of_others
 from project.data.index import Index
+from project.data.sources.source import Source
 from project.data.table import TABLE_SUFFIXES, read_columns
 
 log = logging.getLogger(__name__)
@@ -26,30 +27,37 @@ class Line(NamedTuple):
     cells: dict[str, str]
 
 
-def read_classes(root: Path, kind: FileKind) -> Index:
-    """Samples with one label each, from class folders or from a table."""
-    if root.is_dir():
-        return read_class_folders(root, kind)
-    first: dict[str, tuple[int, str, str | None, str]] = {}
-    repeats = []
-    for line in read_lines(root):
-        if line.name not in first:
-            first[line.name] = (line.number, line.label, line.split, line.group)
-            continue
-        number, *earlier = first[line.name]
-        for what, one, other in zip(("labels", "splits", "groups"), earlier, line[2:5], strict=True):
-            if one != other:
-                complain(
-                    f"{root}, rows {number} and {line.number}: {line.name} has two {what}, {one} and {other}."
-                )
-                break
-        else:
-            repeats.append(line.number)
-    if repeats:
-        log.warning(f"{root}: these rows repeat earlier ones, and count once: {some(repeats)}.")
-    require(first, f"{root} lists no {kind.noun}.")
-    _, labels, splits, groups = zip(*first.values(), strict=True)
-    return Index.of(root, list(first), labels, splits, groups)
+class Manifest(Source):
+    """A table with `path` and `label`, and optionally `split` and `group`."""
+
+    def __init__(self, kind: FileKind) -> None:
+        self.kind = kind
+
+    def recognises(self, root: Path) -> bool:
+        return root.is_file() and root.suffix.lower() in TABLE_SUFFIXES
+
+    def read(self, root: Path) -> Index:
+        first: dict[str, tuple[int, str, str | None, str]] = {}
+        repeats = []
+        for line in read_lines(root):
+            if line.name not in first:
+                first[line.name] = (line.number, line.label, line.split, line.group)
+                continue
+            number, *earlier = first[line.name]
+            for what, one, other in zip(("labels", "splits", "groups"), earlier, line[2:5], strict=True):
+                if one != other:
+                    complain(
+                        f"{root}, rows {number} and {line.number}: "
+                        f"{line.name} has two {what}, {one} and {other}."
+                    )
+                    break
+            else:
+                repeats.append(line.number)
+        if repeats:
+            log.warning(f"{root}: these rows repeat earlier ones, and count once: {some(repeats)}.")
+        require(first, f"{root} lists no {self.kind.noun}.")
+        _, labels, splits, groups = zip(*first.values(), strict=True)
+        return Index.of(root, list(first), labels, splits, groups)
 
 
 def read_lines(table: Path, more_columns: Sequence[str] = ()) -> Iterator[Line]:

@@ -16,8 +16,9 @@ import numpy as np
 from project.core.errors import UnreadableError, UserError, import_extra, require, some
 from project.core.files import read_text, reading
 from project.core.text import plain_label
-from project.data.folders import SPLIT_NAMES, entries
+from project.data.folders import SPLIT_NAMES, entries, suffix_of
 from project.data.index import Index
+from project.data.sources.source import Source
 from project.data.store import Store, file_identity, make_key
 
 log = logging.getLogger(__name__)
@@ -33,39 +34,64 @@ FAULTS = {
 }
 
 
-def read_shards(
-    root: Path,
-    is_shard: Callable[[str], bool],
-    label_offset: int,
-    cache_dir: Path,
-    report: Callable[[str], None],
-) -> Index:
+class TFRecordShards(Source):
     """A row for each record, named `shard@offset`. `report` hears of those that are damaged."""
-    shards = [entry.name for entry in entries(root) if is_shard(entry.name) and entry.is_file()]
-    store = Store(cache_dir / "records", np.int64)
-    keys = np.array([make_key(file_identity(root / shard)) for shard in shards], "S16")
-    if len(missing := store.find(keys).missing):
-        log.info(f"Indexing {len(missing):,} shards, once.")
-    tables = store.fill(keys, lambda place: np.array([(0, 0), *_scan(root / shards[place])]))  # never empty
-    names, labels, splits = [], [], []
-    for place, shard in enumerate(shards):
-        split = next(
-            (SPLIT_NAMES[w] for w in re.split(r"[-_.]", shard.lower())[::-1] if w in SPLIT_NAMES), None
+
+    def __init__(self, label_offset: int, cache_dir: Path, report: Callable[[str], None]) -> None:
+        self.label_offset, self.cache_dir, self.report = label_offset, cache_dir, report
+
+    def recognises(self, root: Path) -> bool:
+        return root.is_dir() and any(_is_shard(entry.name) and entry.is_file() for entry in entries(root))
+
+    def read(self, root: Path) -> Index:
+        shards = [entry.name for entry in entries(root) if _is_shard(entry.name) and entry.is_file()]
+        store = Store(self.cache_dir / "records", np.int64)
+        keys = np.array([make_key(file_identity(root / shard)) for shard in shards], "S16")
+        if len(missing := store.find(keys).missing):
+            log.info(f"Indexing {len(missing):,} shards, once.")
+        # The first row keeps the array of an empty shard from being empty.
+        tables = store.fill(keys, lambda place: np.array([(0, 0), *_scan(root / shards[place])]))
+        names, labels, splits = [], [], []
+        for place, shard in enumerate(shards):
+            split = next(
+                (SPLIT_NAMES[w] for w in re.split(r"[-_.]", shard.lower())[::-1] if w in SPLIT_NAMES), None
+            )
+            for offset, label in np.asarray(tables.get(place))[1:].tolist():
+                if label in FAULTS:
+                    self.report(f"{root / shard}: the record at offset {offset} {FAULTS[label]}.")
+                else:
+                    names.append(f"{shard}@{offset}")
+                    labels.append(label - self.label_offset)
+                    splits.append(split)
+        require(names, f"The shards in {root} hold no records.")
+        classes = _classes(root, set(labels), self.label_offset)
+        declared = splits if len(set(splits)) > 1 else None  # one split alone is divided anew
+        record = np.ones(len(names), bool)  # a column that keeps data.val_root to this layout
+        return Index.of(
+            root, names, [classes[n] for n in labels], declared, None, list(classes.values()), record=record
         )
-        for offset, label in np.asarray(tables.get(place))[1:].tolist():
-            if label in FAULTS:
-                report(f"{root / shard}: the record at offset {offset} {FAULTS[label]}.")
-            else:
-                names.append(f"{shard}@{offset}")
-                labels.append(label - label_offset)
-                splits.append(split)
-    require(names, f"The shards in {root} hold no records.")
-    classes = _classes(root, set(labels), label_offset)
-    declared = splits if len(set(splits)) > 1 else None  # one split alone is divided like an unsplit folder
-    record = np.ones(len(names), bool)
-    return Index.of(
-        root, names, [classes[n] for n in labels], declared, None, list(classes.values()), record=record
-    )
+
+    def open(self, index: Index, row: int) -> bytes:
+        shard, _, offset = str(index.path(row)).rpartition("@")
+        try:
+            with open(shard, "rb") as file:
+                file.seek(int(offset))
+                found = _read_record(file)
+        except OSError as error:
+            raise UnreadableError(f"{shard} cannot be read: {error.strerror}.") from error
+        if isinstance(found, int):
+            raise UnreadableError(f"{shard}: the record at offset {offset} {FAULTS[found]}.")
+        return found[0]
+
+    def identity(self, index: Index, row: int) -> tuple[object, ...]:
+        path = str(index.path(row))
+        return path, *file_identity(path.rpartition("@")[0])[1:]
+
+
+def _is_shard(name: str) -> bool:
+    if suffix_of(name):
+        return bool(re.search(r"\.tfrec(ords?)?(-[0-9]+-of-[0-9]+)?$", name.lower()))
+    return bool(re.search(r"^(train|validation|test)-|_(train|validation|test)_", name.lower()))
 
 
 def _classes(root: Path, labels: set[int], offset: int) -> dict[int, str]:
@@ -104,19 +130,6 @@ def _scan(path: Path) -> Iterator[tuple[int, int]]:
             yield offset, found if isinstance(found, int) else found[1]
             if found == REST_LOST:
                 return
-
-
-def read_image_bytes(index: Index, row: int) -> bytes:
-    shard, _, offset = str(index.path(row)).rpartition("@")
-    try:
-        with open(shard, "rb") as file:
-            file.seek(int(offset))
-            found = _read_record(file)
-    except OSError as error:
-        raise UnreadableError(f"{shard} cannot be read: {error.strerror}.") from error
-    if isinstance(found, int):
-        raise UnreadableError(f"{shard}: the record at offset {offset} {FAULTS[found]}.")
-    return found[0]
 
 
 def _read_record(file: BinaryIO) -> tuple[bytes, int] | int:

@@ -2,30 +2,47 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from project.core.construct import describe, source_code
+from project.core.construct import describe, is_plain, source_code
 from project.core.errors import UnreadableError, require
 from project.core.seeds import derive_seed, reseed
 from project.data.augment import SPARE, apply_augment, takes_whole_picture
-from project.data.images import covering_size, resize, to_tensor
-from project.data.index import SPLITS, Rows
+from project.data.images import ImageFile, covering_size, resize, to_tensor
+from project.data.index import SPLITS, Index, Rows
 from project.data.loader import Batches, Sample, make_loader, stack
 from project.data.sampler import EvalBatches, Shard
+from project.data.sources.source import Source
 from project.data.store import CacheJob, Encoder, Entries, Store, make_key
+from project.spec import Batch, InputSpec
 from project.tasks.image.drafts import draft
 
-if TYPE_CHECKING:
-    from project.tasks.image.data import ImageData
-
 ENCODE_BATCH = 16
+
+
+class Images(Protocol):
+    """What a cache needs of the data module that has it."""
+
+    index: Index
+    source: Source
+    input_spec: InputSpec
+    augment: Callable[[Tensor], Tensor] | None
+    cache_dir: Path
+    cache_views: int
+
+    def open(self, row: int) -> AbstractContextManager[ImageFile]: ...
+    def pixels(self, row: int, training: bool = False) -> Tensor: ...
+    def report_problems(self, batch: Batch) -> None: ...
+    def workers(self) -> int: ...
 
 
 class ImageCache:
@@ -33,7 +50,7 @@ class ImageCache:
 
     entries: Entries
 
-    def __init__(self, data: "ImageData", rows: Rows, views: list[list[object]]) -> None:
+    def __init__(self, data: Images, rows: Rows, views: list[list[object]]) -> None:
         """`views` names the views of an evaluated image, then those of a training image."""
         self.data = data
         self.trains = data.index.splits == SPLITS.index("train")
@@ -43,7 +60,7 @@ class ImageCache:
         self.first[rows] = np.cumsum(counts) - counts
         keys = []
         for row in rows.tolist():
-            identity = data.identity(row)
+            identity = data.source.identity(data.index, row)
             keys += [make_key(identity, view) for view in views[int(self.trains[row])]]
         self.keys = np.array(keys, "S16")
 
@@ -63,22 +80,25 @@ class ImageCache:
     def _load(self, place: int) -> Sample:
         raise NotImplementedError
 
+    def _receive(self, batch: Batch) -> Batch:
+        lost = {int(self.rows[place]): reason for place, reason in batch.get("unreadable", {}).items()}
+        self.data.report_problems(batch | {"unreadable": lost})
+        return batch
+
     def _batches(self, places: Rows, batch_size: int) -> Iterator[tuple[list[int], Tensor]]:
-        draws = EvalBatches(places, batch_size, Shard(), alone=True)
-        for batch in make_loader(Batches(self._load, stack), draws, self.data.workers()):
-            lost = {int(self.rows[place]): reason for place, reason in batch.get("unreadable", {}).items()}
-            self.data.report_problems(batch | {"unreadable": lost})
+        batches, draws = Batches(self._load, stack, self._receive), EvalBatches(places, batch_size, Shard())
+        for batch in make_loader(batches, draws, self.data.workers()):
             if len(batch["index"]):
                 yield batch["index"].tolist(), batch["input"]
 
 
 class CachedFeatures(ImageCache):
-    def __init__(self, data: "ImageData", rows: Rows, encoder: Encoder) -> None:
+    def __init__(self, data: Images, rows: Rows, encoder: Encoder) -> None:
         self.extra_views = data.cache_views if data.augment else 0
         self._encoder = encoder
         recipe = describe(data.augment)
         require(
-            not self.extra_views or "'unsaved'" not in repr(recipe),
+            not self.extra_views or is_plain(recipe),
             "data.cache_views needs an augmentation whose settings are known: name it in the config.",
         )
         augmented = [(view, recipe, source_code(data.augment)) for view in range(self.extra_views)]
@@ -115,7 +135,7 @@ class CachedFeatures(ImageCache):
 class CachedPixels(ImageCache):
     """Evaluation's exact view, or for training the whole image at a size that leaves room to crop."""
 
-    def __init__(self, data: "ImageData", rows: Rows) -> None:
+    def __init__(self, data: Images, rows: Rows) -> None:
         self.whole = takes_whole_picture(data.augment)
         super().__init__(data, rows, [["plain"], [("whole", SPARE) if self.whole else "plain"]])
 

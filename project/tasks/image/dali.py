@@ -51,7 +51,7 @@ class DaliImageData(ImageData):
         super().setup(stage)
 
     def load(self, row: int, training: bool) -> Sample:
-        if not training or self.cache or "record" in self.index.columns:
+        if not training or self.cache or not self.index.path(row).is_file():
             return super().load(row, training)
         assert isinstance(self.augment, Augment)
         assert self.input_spec.size is not None
@@ -74,7 +74,7 @@ class DaliImageData(ImageData):
         return stack(samples) | {"input": inputs}
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        if isinstance(batch.get("input"), list):
+        if isinstance(batch, dict) and isinstance(batch.get("input"), list):
             try:
                 decoded = iter(self._decode([item for item in batch["input"] if isinstance(item, Crop)]))
             except RuntimeError as error:

@@ -1,6 +1,5 @@
 import hashlib
 import logging
-import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from project.core.errors import UnreadableError, require_range
 from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
-from project.data.folders import entries, suffix_of
+from project.data.folders import suffix_of
 from project.data.images import (
     HEIC_SUFFIXES,
     IMAGES,
@@ -23,13 +22,17 @@ from project.data.images import (
     resize,
     stack_pixels,
     to_tensor,
+    write_image,
 )
 from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.module import DataModule
-from project.data.sources.manifest import read_classes, read_inputs
+from project.data.sources.class_folders import ClassFolders
+from project.data.sources.manifest import Manifest, read_inputs
+from project.data.sources.source import Source, recognise
+from project.data.sources.tfrecord import TFRecordShards
 from project.data.splits import TRAIN
-from project.data.store import CacheJob, Encoder, file_identity
+from project.data.store import CacheJob, Encoder
 from project.spec import Batch, DataSpec, InputSpec, height_and_width
 from project.tasks.image.cache import CachedFeatures, CachedPixels, ImageCache
 from project.tasks.image.drafts import draft
@@ -49,6 +52,7 @@ class ImageData(DataModule):
         cache_views: Augmented views of each training image whose features are cached too.
         cache_pixels: Decode each image once, and keep its pixels at the size that training needs.
         label_offset: The number of the first class in TFRecord shards. ImageNet's count from 1.
+        source: Your own layout or format. Unset, it is recognised.
     """
 
     demo_name = "digits-1"
@@ -62,6 +66,7 @@ class ImageData(DataModule):
         cache_views: int = 0,
         cache_pixels: bool = False,
         label_offset: int = 0,
+        source: Source | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -73,20 +78,35 @@ class ImageData(DataModule):
         self.cache_views = cache_views
         self.cache_pixels = cache_pixels
         self.label_offset = label_offset
+        self.chosen_source, self.source = source, source or Source()
         self.cache: ImageCache | None = None
 
-    def read(self, root: Path) -> Index:
-        if _holds_shards(root):
-            from project.data.sources.tfrecord import read_shards
+    def sources(self) -> list[Source]:
+        """The layouts that are recognised, in this order."""
+        return [
+            TFRecordShards(self.label_offset, self.cache_dir, self._note_lost_record),
+            ClassFolders(IMAGES),
+            Manifest(IMAGES),
+        ]
 
-            return read_shards(root, _is_shard, self.label_offset, self.cache_dir, self._note_lost_record)
-        return read_classes(root, IMAGES)
+    def read(self, root: Path) -> Index:
+        self.source = self.chosen_source or recognise(root, self.sources())
+        return self.source.read(root)
 
     def _note_lost_record(self, reason: str) -> None:
         self.note_unreadable(-1 - len(self.unreadable), reason)  # it has no row
 
     def read_inputs(self, path: Path) -> Index:
-        return self.read(path).unlabelled() if _holds_shards(path) else read_inputs(path, IMAGES)
+        packed = [source for source in self.sources() if not isinstance(source, ClassFolders | Manifest)]
+        if any(
+            source.recognises(path) for source in ([self.chosen_source] if self.chosen_source else packed)
+        ):
+            return self.read(path).unlabelled()
+        self.source = Source()
+        return read_inputs(path, IMAGES)
+
+    def write_input(self, sample: object, stem: Path) -> Path:
+        return write_image(sample, stem)
 
     def configured_spec(self) -> dict[str, Any]:
         return {"size": self.size, "whole_picture": self.whole_picture}
@@ -114,23 +134,11 @@ class ImageData(DataModule):
         self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
 
     def open(self, row: int) -> AbstractContextManager[ImageFile]:
-        path = self.index.path(row)
-        return open_image(self._record(row) or path, path)
-
-    def _record(self, row: int) -> bytes | None:
-        if "record" not in self.index.columns:
-            return None
-        from project.data.sources.tfrecord import read_image_bytes
-
-        return read_image_bytes(self.index, row)
+        return open_image(self.source.open(self.index, row), self.index.path(row))
 
     def digest(self, row: int) -> bytes | None:
-        return hashlib.blake2b(record).digest() if (record := self._record(row)) else super().digest(row)
-
-    def identity(self, row: int) -> tuple[object, ...]:
-        """Changes when a sample's file does. A record's name is its shard's, then `@` and its offset."""
-        path = str(self.index.path(row))
-        return path, *file_identity(path.rpartition("@")[0] if "record" in self.index.columns else path)[1:]
+        content = self.source.open(self.index, row)
+        return hashlib.blake2b(content).digest() if isinstance(content, bytes) else super().digest(row)
 
     def load(self, row: int, training: bool) -> Sample:
         cached = self.cache.get(row, training) if self.cache else None
@@ -174,13 +182,3 @@ class ImageData(DataModule):
             self.cache = CachedPixels(self, rows)
         if self.cache:
             yield self.cache.job()
-
-
-def _is_shard(name: str) -> bool:
-    if suffix_of(name):
-        return bool(re.search(r"\.tfrec(ords?)?(-[0-9]+-of-[0-9]+)?$", name.lower()))
-    return bool(re.search(r"^(train|validation|test)-|_(train|validation|test)_", name.lower()))
-
-
-def _holds_shards(folder: Path) -> bool:
-    return folder.is_dir() and any(_is_shard(entry.name) and entry.is_file() for entry in entries(folder))

@@ -1,45 +1,79 @@
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
+import pytorch_lightning as pl
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from project.core.errors import require, require_range
-from project.models.extractor import FeatureClassifier
+from project.core.roles import Roles
+from project.models.objectives import Classes
+from project.models.task import Task, is_task_data
 from project.nets.backbone import Backbone
 from project.nets.pretrained import timm_classes
+from project.optim.losses import ClassWeights
 from project.spec import Batch, DataSpec, InputSpec
 
 
-class ImageClassifier(FeatureClassifier):
+class ImageClassifier(Task):
     """One label for each image: a backbone and a linear head.
 
     Args:
         keep_head: Use the backbone's pretrained classifier, and its classes, instead of a new head.
         mixup: The α of Mixup; 0 turns it off.
         cutmix: The α of CutMix; 0 turns it off. With both on, each batch gets one of the two.
+        backbone: A timm name, or a module.
+        pretrained: `true` downloads the backbone's weights, a path reads them, `false` starts from none.
+        dropout: The share of features dropped before the head.
+        label_smoothing: The share of each target that is spread over all classes.
+        class_weights: `balanced`, a number for each class, or numbers by class name.
+        backbone_device: Where a frozen backbone runs, if not beside the head; `cuda:1`, for example.
     """
 
     drawn_by = "ImagePictures"
+    argument_roles: ClassVar[Roles] = {
+        "pretrained": ["path"],
+        "backbone_device": ["adjustable", "training"],
+        **dict.fromkeys(("class_weights", "mixup", "cutmix"), ("adjustable",)),
+    }
 
     def __init__(
-        self, keep_head: bool = False, mixup: float = 0.0, cutmix: float = 0.0, **kwargs: Any
+        self,
+        keep_head: bool = False,
+        mixup: float = 0.0,
+        cutmix: float = 0.0,
+        backbone: str | nn.Module = "resnet18.a1_in1k",
+        pretrained: bool | str = True,
+        dropout: float = 0.0,
+        label_smoothing: float = 0.0,
+        class_weights: ClassWeights = None,
+        backbone_device: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_range("model.mixup", mixup, 0)
         require_range("model.cutmix", cutmix, 0)
-        self.keep_head = keep_head
-        self.mix_alphas = {v2.MixUp: float(mixup), v2.CutMix: float(cutmix)}
+        require_range("model.dropout", dropout, 0, 1)
+        require_range("model.label_smoothing", label_smoothing, 0, 1)
+        self.make_backbone = partial(
+            Backbone.create, backbone, keep_head=keep_head, work_device=backbone_device
+        )
+        self.make_objective = partial(Classes, weights=class_weights, label_smoothing=label_smoothing)
+        self.pretrained, self.dropout = pretrained, nn.Dropout(dropout)
+        self.keep_head, self.mix_alphas = keep_head, {v2.MixUp: float(mixup), v2.CutMix: float(cutmix)}
 
     def build(self, data: DataSpec) -> InputSpec:
         require(not (data.dense or data.window), "ImageClassifier needs images with one label each.")
-        self.backbone = self.create_backbone(data, keep_head=self.keep_head)
+        pretrained = not self.skip_download and self.pretrained
+        self.backbone = self.make_backbone(pretrained, data, blueprint=self.blueprint)
         if self.keep_head:
             self._take_pretrained_head(data)
-        else:
-            self.classifier: nn.Module = nn.Linear(self.backbone.width, len(data.classes))
-        count = len(self.data_spec.classes)
-        mixers = [kind(alpha=alpha, num_classes=count) for kind, alpha in self.mix_alphas.items() if alpha]
+        self.objective = self.make_objective(self.data_spec)
+        width = self.objective.width
+        if not self.keep_head:
+            self.classifier: nn.Module = nn.Linear(self.backbone.width, width)
+        mixers = [kind(alpha=alpha, num_classes=width) for kind, alpha in self.mix_alphas.items() if alpha]
         self.mix = v2.RandomChoice(mixers) if mixers else None
         return self.backbone.spec
 
@@ -50,19 +84,23 @@ class ImageClassifier(FeatureClassifier):
 
     def step(self, batch: Batch) -> dict[str, Any]:
         images, target = batch["input"], batch["target"]
-        if not (self.training and self.mix):
-            return self.cross_entropy(self(images), target)
-        images, shares = self.mix(v2.functional.to_dtype(images, scale=True), target)
-        return self.cross_entropy(self(images), shares) | {"target": shares.argmax(1)}
+        if self.training and self.mix:
+            images, target = self.mix(v2.functional.to_dtype(images, scale=True), target)
+        logits, labels = self(images), target if target.ndim == 1 else target.argmax(1)
+        return {**self.objective.loss(logits, target), "logits": logits, "target": labels}
 
-    def comes_trained(self) -> bool:
-        return self.keep_head and bool(self._sources[1])
+    def use_pretrained(self, data: pl.LightningDataModule | None) -> bool:
+        if usable := bool(self.keep_head and self.pretrained):  # the head brings its own classes
+            self.data_spec = DataSpec([], **(data.configured_spec() if is_task_data(data) else {}))
+            self.connect()
+        return usable
 
     def example_input(self) -> Tensor:
         return self.backbone.example()
 
     def frozen_encoder(self) -> Backbone | None:
-        return None if self.mix else super().frozen_encoder()  # mixed pixels have no cached features
+        still = self.freezing.holds_for_good(self.backbone)
+        return self.backbone if still and not self.mix else None  # mixed pixels have no cached features
 
     def _take_pretrained_head(self, data: DataSpec) -> None:
         """Move timm's classifier out of the backbone, so that it trains while the backbone is frozen."""

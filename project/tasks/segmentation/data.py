@@ -3,7 +3,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,14 +14,16 @@ from torchvision.transforms import v2
 from project.core.construct import describe
 from project.core.errors import UnreadableError, require, require_range
 from project.core.palette import class_colours
-from project.data.folders import entries, split_folders, suffix_of
-from project.data.images import resize, stack_pixels
+from project.core.roles import Roles
+from project.data.images import resize, stack_pixels, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample
 from project.data.module import DataModule
 from project.data.sources.manifest import read_inputs
+from project.data.sources.source import recognise
 from project.data.splits import TRAIN
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
+from project.tasks.segmentation.hdf5 import HDF5Fields
 from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, read_class_names
 from project.tasks.segmentation.masks import MaskFolders
 from project.tasks.segmentation.source import DenseSource
@@ -31,7 +33,7 @@ class SegmentationData(DataModule):
     """Images or fields with a class for each pixel. Evaluation scores whole masks at their own size.
 
     Args:
-        source: The file format and its settings: `MaskFolders` or `HDF5Fields`. Unset, it is recognised.
+        source: The file format and its settings, such as `MaskFolders`. Unset, it is recognised.
         image_size: Inputs are resized to this number, or height and width. Unset, they keep their size.
         crop_size: Training takes random crops of this size. Unset, it takes whole inputs.
         scale_range: The least and the most by which a training crop is enlarged.
@@ -42,7 +44,7 @@ class SegmentationData(DataModule):
     """
 
     demo_name = "shapes-1"
-    fixed = (*DataModule.fixed, "source", "ignore_index", "mask_values")
+    argument_roles: ClassVar[Roles] = dict.fromkeys(("source", "ignore_index", "mask_values"), ("fixed",))
 
     def __init__(
         self,
@@ -74,15 +76,24 @@ class SegmentationData(DataModule):
         self.eval_batch_size = 1  # inputs differ in size, and padding would change their results
 
     def read(self, root: Path) -> Index:
-        if self.chosen_source is None and _holds_hdf5(root):
-            from project.tasks.segmentation.hdf5 import HDF5Fields
-
-            self.source = HDF5Fields()
+        known: list[DenseSource] = [
+            HDF5Fields(),
+            MaskFolders(),
+        ]
+        self.source = self.chosen_source or recognise(root, known)
+        if type(self.source) is not MaskFolders:
             self._arguments["source"] = describe(self.source)  # so that `predict` need not guess
         return self.source.read(root)
 
     def read_inputs(self, path: Path) -> Index:
         return read_inputs(path, self.source.kind)
+
+    def write_input(self, sample: object, stem: Path) -> Path:
+        is_image = isinstance(self.source, MaskFolders)
+        return write_image(sample, stem) if is_image else super().write_input(sample, stem)
+
+    def default_input_spec(self) -> InputSpec:
+        return InputSpec(self.size, None)
 
     def probe(self, stage: str) -> None:
         """Find the classes, and count their pixels, in an even sample of the masks."""
@@ -191,12 +202,6 @@ class SegmentationData(DataModule):
             colours = torch.from_numpy(class_colours(len(self.model_spec.classes)))[labels]
             image = image // 2 + colours.permute(2, 0, 1) // 2
         return dict(zip(("height", "width"), sample["size"], strict=True)), image
-
-
-def _holds_hdf5(root: Path) -> bool:
-    folders = [folder for _, folder in split_folders(root)] if root.is_dir() else []
-    names = [entry.name.lower() for folder in folders for entry in entries(folder)]
-    return "images" not in names and any(suffix_of(name) in (".h5", ".hdf5") for name in names)
 
 
 def _random_span(length: float, within: int) -> slice:

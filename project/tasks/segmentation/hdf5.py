@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from project.core.errors import UnreadableError, import_extra, require, require_range
-from project.data.folders import FileKind, split_folders, walk, warn_of_others
+from project.data.folders import FileKind, entries, split_folders, suffix_of, walk, warn_of_others
 from project.data.index import Index, Rows
 from project.data.store import Store, file_identity, make_key
 from project.tasks.segmentation.source import DenseSource, Mask
@@ -52,7 +52,6 @@ class HDF5Fields(DenseSource):
         downsample: int = 1,
         downsample_by: Literal["pool", "crop"] = "pool",
     ) -> None:
-        import_extra("h5py", "hdf5", "Reading HDF5 files")
         require_range("data.source.max_samples", max_samples, 1)
         require_range("data.source.downsample", downsample, 1)
         require_range("Each of data.source.channels", min(channels or [0]), 0)
@@ -61,7 +60,13 @@ class HDF5Fields(DenseSource):
         self.channels, self.channels_last, self.max_samples = channels, channels_last, max_samples
         self.factor, self.pools = downsample, downsample_by == "pool"
 
+    def recognises(self, root: Path) -> bool:
+        folders = [folder for _, folder in split_folders(root)] if root.is_dir() else []
+        names = [entry.name.lower() for folder in folders for entry in entries(folder)]
+        return "images" not in names and any(suffix_of(name) in self.kind.suffixes for name in names)
+
     def read(self, root: Path) -> Index:
+        import_extra("h5py", "hdf5", "Reading HDF5 files")
         require(root.is_dir(), f"{root} is no folder. HDF5 data is root/[split/]*.h5, one sample a file.")
         others: Counter[str] = Counter()
         found = [

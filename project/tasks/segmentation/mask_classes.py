@@ -2,15 +2,18 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from project.core.errors import UnreadableError, UserError, require, some
 from project.core.files import read_text
+from project.core.palette import class_colours
 from project.core.text import plain_label
 from project.spec import BLANK
 from project.tasks.segmentation.source import COLOUR, Mask
@@ -111,3 +114,15 @@ class MaskClasses:
                 f"{len(self.names)} classes end before that. List all in classes.txt. {REMEDY}"
             )
         return numbers[places]
+
+
+def mask_image(labels: Mask, class_values: Sequence[int]) -> Image.Image:
+    """An image that holds each class's value. Its palette makes them visible."""
+    values = np.array(class_values)
+    if values.max() > 255:
+        return Image.fromarray(values.astype(np.uint16)[labels])
+    palette = np.zeros((256, 3), np.uint8)
+    palette[values] = class_colours(len(values))[:-1]
+    mask = Image.fromarray(values.astype(np.uint8)[labels])
+    mask.putpalette(palette.tobytes())
+    return mask

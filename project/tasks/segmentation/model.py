@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -7,13 +9,15 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.core.errors import require, require_range
-from project.core.palette import mask_image
+from project.core.roles import Roles
 from project.models.metrics import Accuracy, Confusion
-from project.models.task import Row, Task
-from project.optim.losses import ClassWeights, resolve_class_weights, safe_mean
-from project.spec import Batch, DataSpec, InputSpec
+from project.models.objectives import Classes, Row
+from project.models.task import Task
+from project.optim.losses import ClassWeights, safe_mean
+from project.spec import BLANK, Batch, DataSpec, InputSpec
 from project.tasks.segmentation import losses as pixel_losses
 from project.tasks.segmentation.backbone import DenseBackbone
+from project.tasks.segmentation.mask_classes import mask_image
 from project.tasks.segmentation.tiles import tiled
 
 
@@ -39,8 +43,10 @@ class Segmenter(Task):
     drawn_by = "MaskPictures"
     predicts_pictures = True
     free_axes: ClassVar = {0: "batch", 2: "height", 3: "width"}
-    adjustable = (*Task.adjustable, "class_weights", "pixels_per_class", "loss_scale", "tile")
-    class_weights: Tensor | None
+    argument_roles: ClassVar[Roles] = {
+        "pretrained": ["path"],
+        **dict.fromkeys(("class_weights", "pixels_per_class", "loss_scale", "tile"), ("adjustable",)),
+    }
 
     def __init__(
         self,
@@ -70,9 +76,9 @@ class Segmenter(Task):
             not (class_weights and pixels_per_class), "Set model.class_weights or pixels_per_class, not both."
         )
         require(loss != "dice" or not (class_weights or pixels_per_class), "The Dice loss takes no weights.")
-        # In a tuple, so that the user's module does not become a second child of this one.
-        self._sources = (backbone, pretrained, class_weights)
-        self.output_stride, self.transposed, self.tile = output_stride, decoder == "transposed", tile
+        self.make_backbone = partial(DenseBackbone, backbone, output_stride=output_stride)
+        self.make_objective = partial(Classes, weights=class_weights)
+        self.pretrained, self.transposed, self.tile = pretrained, decoder == "transposed", tile
         self.loss, self.dice, self.loss_scale = loss, dice, loss_scale
         self.pixels_per_class, self.focal_settings = pixels_per_class, (focal_gamma, focal_alpha)
         if dice and loss != "dice":
@@ -80,13 +86,11 @@ class Segmenter(Task):
 
     def build(self, data: DataSpec) -> InputSpec:
         require(data.dense and not data.window, "Segmenter needs masks. Use it with SegmentationData.")
-        source, pretrained, weights = self._sources
-        self.backbone = DenseBackbone(
-            source, not self.skip_download and pretrained, data, self.output_stride, self.blueprint
-        )
+        pretrained = not self.skip_download and self.pretrained
+        self.backbone = self.make_backbone(pretrained, data, blueprint=self.blueprint)
         self.decoder, width = self.backbone.create_decoder(self.transposed)
-        self.classifier = nn.Conv2d(width, len(data.classes), 1)
-        self.register_buffer("class_weights", resolve_class_weights(weights, data), persistent=False)
+        self.objective = self.make_objective(data)
+        self.classifier = nn.Conv2d(width, self.objective.width, 1)
         return self.backbone.spec
 
     def forward(self, images: Tensor) -> Tensor:
@@ -101,7 +105,7 @@ class Segmenter(Task):
         if self.training and self.pixels_per_class:
             weights = pixel_losses.sampled_weights(target, logits.shape[1], self.pixels_per_class)
         else:
-            weights = pixel_losses.pixel_weights(target, self.class_weights)
+            weights = pixel_losses.pixel_weights(target, self.objective.weights_for(target))
         if self.loss == "focal":
             total = (weights * pixel_losses.focal(logits, target, *self.focal_settings)).sum()
         else:
@@ -125,7 +129,7 @@ class Segmenter(Task):
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[list[Row]]:
         """Unlike `infer`, this never holds the logits of more than a tile."""
-        if not len(batch["index"]):
+        if not len((batch := self.as_batch(batch))["index"]):
             return []
         labels = torch.empty(len(batch["input"]), *batch["size"], dtype=torch.int32)
         for rows, columns, part in tiled(self, batch["input"], self.tile, batch["size"]):
@@ -144,6 +148,17 @@ class Segmenter(Task):
             if training
             else {"confusion": Confusion(len(self.data_spec.classes), iou=True)}
         )
+
+    def spec_for(self, classes: list[str]) -> DataSpec:
+        return DataSpec(classes, dense=True)
+
+    def as_batch(self, batch: Batch | Sequence[Tensor] | Tensor) -> Batch:
+        batch = super().as_batch(batch)
+        if "size" in batch or "input" not in batch:
+            return batch
+        if "target" in batch and self.objective.width <= 255:  # the usual mark of an ignored pixel
+            batch = batch | {"target": batch["target"].long().where(batch["target"] != 255, BLANK)}
+        return batch | {"size": batch["input"].shape[-2:]}
 
     def example_input(self) -> Tensor:
         return self.backbone.example()

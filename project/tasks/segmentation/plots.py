@@ -9,6 +9,8 @@ from project.callbacks.figures import add_legend, new_figure, show_pixels, to_pn
 from project.core.files import write_atomically
 from project.core.palette import class_colours
 from project.models.plots import Pictures
+from project.models.task import Task
+from project.spec import Batch
 
 COUNT, LONGEST_SIDE = 3, 480
 
@@ -20,7 +22,9 @@ class MaskPictures(Pictures):
         self.samples: dict[str, list[list[Tensor]]] = {"train": [], "val": []}
         self._newest_batch: tuple[Tensor, Tensor, Tensor] | None = None
 
-    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, model: pl.LightningModule, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
         # References only: nothing leaves the device until it is drawn.
         self._newest_batch = (batch["input"], batch["target"], outputs["logits"])
 
@@ -29,12 +33,12 @@ class MaskPictures(Pictures):
         self.samples = {"train": _shrunk(*newest) if newest else [], "val": []}
 
     def on_validation_batch_end(
-        self, trainer: Any, model: Any, outputs: Any, batch: Any, number: int, *_: Any
+        self, trainer: pl.Trainer, model: pl.LightningModule, outputs: Any, batch: Batch, number: int, *_: int
     ) -> None:
         if outputs and number % max(trainer.num_val_batches[0] // COUNT, 1) == 0:
             self.samples["val"] += _shrunk(batch["input"], batch["target"], outputs["logits"])
 
-    def draw(self, trainer: Any, model: Any) -> None:
+    def draw(self, trainer: pl.Trainer, model: Task) -> None:
         super().draw(trainer, model)
         classes = model.data_spec.classes
         for split, samples in self.samples.items():

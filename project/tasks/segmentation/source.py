@@ -7,22 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from project.core.construct import Recorded
 from project.data.folders import FileKind
 from project.data.index import Index, Rows
+from project.data.sources.source import Source
 
 Mask = NDArray[np.integer[Any]]
 COLOUR = 1 << 24  # added to a mask's colours, packed as 0xRRGGBB, to tell them from its numbers
 
 
-class DenseSource(Recorded):
+class DenseSource(Source):
     """Reads inputs, and their masks as the numbers that the files hold."""
 
     kind: FileKind
     surveyed = 1000  # masks that are read to find the classes and their frequencies
-
-    def read(self, root: Path) -> Index:
-        raise NotImplementedError
 
     def load_input(self, index: Index, row: int) -> Tensor:
         """(C, H, W): uint8 pixels, or float32 fields."""

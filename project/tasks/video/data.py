@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,17 +13,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from project.core.errors import UnreadableError, require, require_range, some
+from project.core.errors import UnreadableError, UserError, require, require_range, some
+from project.core.roles import Roles
 from project.core.text import plain_label
 from project.data.augment import SPARE, apply_augment, takes_whole_picture
-from project.data.images import covering_size, stack_pixels
+from project.data.images import covering_size, stack_pixels, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.module import DataModule
 from project.data.record import hashes
-from project.data.sources.manifest import read_classes, read_inputs
+from project.data.sources.class_folders import ClassFolders
+from project.data.sources.manifest import Manifest, read_inputs
+from project.data.sources.source import Source, recognise
 from project.data.store import CacheJob, Encoder, Entries
-from project.data.table import TABLE_SUFFIXES, has_times
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 from project.tasks.video import segments
 from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
@@ -45,10 +47,11 @@ class VideoData(DataModule):
         background: A class name for the gaps between segments. Unset, they are unlabelled.
         augment: `Augment`, or your own transform from uint8 (N, C, H, W) frames to others.
         cache_features: While the extractor is frozen and nothing is augmented, encode each video once.
+        source: Your own layout of video files. Unset, it is recognised.
     """
 
     demo_name = "discs-1"
-    fixed = (*DataModule.fixed, "fps", "frame_rate", "window", "background")
+    argument_roles: ClassVar[Roles] = dict.fromkeys(("fps", "frame_rate", "window", "background"), ("fixed",))
 
     def __init__(
         self,
@@ -61,6 +64,7 @@ class VideoData(DataModule):
         augment: Callable | None = None,
         cache_features: bool = True,
         batch_size: int = 4,
+        source: Source | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
@@ -70,7 +74,7 @@ class VideoData(DataModule):
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture, self.fps, self.frame_rate, self.window = whole_picture, fps, frame_rate, window
         self.background = background and plain_label(background)
-        self.augment, self.cache_features = augment, cache_features
+        self.augment, self.cache_features, self.source = augment, cache_features, source
         self.timings: Entries | None = None
         self.cache: CachedVideos | None = None
         self.eval_batch_size = 1  # videos are scored whole, and each by itself
@@ -80,12 +84,26 @@ class VideoData(DataModule):
         return "spans" in self.index.columns
 
     def read(self, root: Path) -> Index:
-        if root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and has_times(root):
-            return segments.read_segments(root, self.background)
-        return read_classes(root, VIDEOS)
+        known = [segments.SegmentTable(self.background), ClassFolders(VIDEOS), Manifest(VIDEOS)]
+        return (self.source or recognise(root, known)).read(root)
 
     def read_inputs(self, path: Path) -> Index:
         return read_inputs(path, VIDEOS)
+
+    def write_input(self, sample: object, stem: Path) -> Path:
+        """A video file's bytes, (T, D) features, or frames: a (T, H, W, C) array or (T, C, H, W) tensor."""
+        if isinstance(sample, bytes | bytearray):
+            stem.with_suffix(".mp4").write_bytes(sample)  # FFmpeg tells the container by its content
+            return stem.with_suffix(".mp4")
+        if not isinstance(sample, np.ndarray | Tensor) or sample.ndim not in (2, 4):
+            raise UserError("A video is a path, a file's bytes, (T, H, W, C) frames or (T, D) features.")
+        if sample.ndim == 2:
+            np.save(stem.with_suffix(".npy"), torch.as_tensor(sample).numpy(force=True))
+            return stem.with_suffix(".npy")
+        stem.mkdir()
+        for number, frame in enumerate(sample):
+            write_image(frame, stem / str(number))
+        return stem
 
     def configured_spec(self) -> dict[str, Any]:
         return {
@@ -248,11 +266,11 @@ class VideoData(DataModule):
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
         self.cache, self.loads_quickly = None, self.model_spec.encoded
         if self.cache_features and encoder is not None and self.augment is None:
-            self.cache, self.loads_quickly = CachedVideos(self, rows), True
-            yield self.cache.job(encoder)
+            self.cache, self.loads_quickly = CachedVideos(self, rows, self.steps), True
+            yield self.cache.job(encoder, self.frame_rate)
 
     def strip(self, row: int, count: int = 8, height: int = 90) -> NDArray[np.uint8] | None:
-        return None if self.model_spec.encoded else cached_strip(self, row, count, height)
+        return None if self.model_spec.encoded else cached_strip(self, self.steps(row), row, count, height)
 
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor | None]:
         steps = self.steps(row)

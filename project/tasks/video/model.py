@@ -1,5 +1,6 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal, cast
 
 import torch
@@ -7,10 +8,12 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.core.errors import require, require_range
-from project.models.extractor import FeatureClassifier
-from project.models.task import Row
+from project.core.roles import Roles
+from project.models.objectives import Classes, Row
+from project.models.task import Task
+from project.nets.backbone import Backbone
 from project.nets.normalize import Standardize
-from project.optim.losses import summed_cross_entropy
+from project.optim.losses import ClassWeights
 from project.spec import Batch, DataSpec, InputSpec
 from project.tasks.video.heads import DilatedConvolutions
 from project.tasks.video.timeline import SegmentScores, timeline_rows
@@ -20,7 +23,7 @@ DEFAULT_FPS = 8.0
 FRAMES_AT_ONCE = 32  # in evaluation
 
 
-class VideoClassifier(FeatureClassifier):
+class VideoClassifier(Task):
     """A label for each step of a video, or one for all of it: an extractor, then a temporal head.
 
     Args:
@@ -28,10 +31,21 @@ class VideoClassifier(FeatureClassifier):
         clip_frames: Frames in a step. Unset, it is 1 for an image model and a 3-D net's own number.
         reduction: `mean` over the labelled steps, or the `sum` over steps of the batch's mean.
         freeze: `true` freezes the extractor, `false` trains it too; a list freezes the parts of those names.
+        backbone: A timm name, the name of a torchvision 3-D net, or a module.
+        pretrained: `true` downloads the backbone's weights, a path reads them, `false` starts from none.
+        dropout: The share of features dropped before the head.
+        label_smoothing: The share of each target that is spread over all classes.
+        class_weights: `balanced`, a number for each class, or numbers by class name.
+        backbone_device: Where a frozen backbone runs, if not beside the head; `cuda:1`, for example.
     """
 
     drawn_by = "TimelinePictures"
     free_axes: ClassVar = {0: "batch", 1: "time"}
+    argument_roles: ClassVar[Roles] = {
+        "pretrained": ["path"],
+        "backbone_device": ["adjustable", "training"],
+        "class_weights": ["adjustable"],
+    }
 
     def __init__(
         self,
@@ -39,24 +53,39 @@ class VideoClassifier(FeatureClassifier):
         clip_frames: int | None = None,
         reduction: Literal["mean", "sum"] = "mean",
         freeze: bool | list[str] = True,
+        backbone: str | nn.Module = "resnet18.a1_in1k",
+        pretrained: bool | str = True,
+        dropout: float = 0.0,
+        label_smoothing: float = 0.0,
+        class_weights: ClassWeights = None,
+        backbone_device: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(freeze=freeze, **kwargs)
         require_range("model.clip_frames", clip_frames, 1, 1024)
-        self.make_head, self.clip_frames, self.reduction = head, clip_frames, reduction
+        require_range("model.dropout", dropout, 0, 1)
+        require_range("model.label_smoothing", label_smoothing, 0, 1)
+        self.make_backbone = partial(
+            Backbone.create, backbone, clip_frames=clip_frames, work_device=backbone_device
+        )
+        self.make_objective = partial(Classes, weights=class_weights, label_smoothing=label_smoothing)
+        self.pretrained, self.dropout = pretrained, nn.Dropout(dropout)
+        self.make_head, self.reduction = head, reduction
+        self.extractor_holds_still = freeze is True and not self.freezing.until_epoch
 
     def build(self, data: DataSpec) -> InputSpec:
         require(data.window, "VideoClassifier needs videos. Use it with VideoData.")
         if data.encoded:
             spec, width = InputSpec(fps=data.fps), data.channels
+            self.freezing.patterns = [name for name in self.freezing.patterns if name != "backbone"]
         else:
-            self.backbone = self.create_backbone(data, clip_frames=self.clip_frames)
+            pretrained = not self.skip_download and self.pretrained
+            self.backbone = self.make_backbone(pretrained, data, blueprint=self.blueprint)
             spec, width = self.backbone.spec, self.backbone.width
         # Features that hold still are standardised. Those of an extractor in training would drift away.
-        still = data.encoded or (self.freeze_setting is True and not self.unfreeze_at_epoch)
-        self.scaler = Standardize(width) if still else nn.Identity()
-        self.head = self.make_head(width)
-        self.classifier = nn.Linear(cast(int, self.head.out_features), len(data.classes))
+        self.scaler = Standardize(width) if data.encoded or self.extractor_holds_still else nn.Identity()
+        self.head, self.objective = self.make_head(width), self.make_objective(data)
+        self.classifier = nn.Linear(cast(int, self.head.out_features), self.objective.width)
         return replace(spec, fps=spec.fps or DEFAULT_FPS)
 
     def forward(self, steps: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -85,10 +114,10 @@ class VideoClassifier(FeatureClassifier):
             logits = self(batch["input"], steps < batch["length"][:, None])
         else:
             logits = self.infer(batch)
-        if self.reduction == "mean":
-            return self.cross_entropy(logits, batch["target"])
-        total, _ = summed_cross_entropy(logits, batch["target"], self.class_weights, self.label_smoothing)
-        return {"loss": total / len(logits), "logits": logits}
+        output = self.objective.loss(logits, batch["target"])
+        if self.reduction == "sum":
+            output = {"loss": output["loss"] * output["weight"] / len(logits)}
+        return {**output, "logits": logits}
 
     def infer(self, batch: Batch) -> Tensor:
         """Whole videos, each by itself. A long one arrives as a stream of pieces."""
@@ -115,8 +144,20 @@ class VideoClassifier(FeatureClassifier):
         classes = self.data_spec.classes
         return [timeline_rows(own[:, :length], classes, seconds, end) for own, length, end in videos]
 
-    def freezable_parts(self) -> list[nn.Module]:
-        return [] if self.data_spec.encoded and self.freeze_setting is True else super().freezable_parts()
+    def frozen_encoder(self) -> Backbone | None:
+        has_one = not self.data_spec.encoded and self.freezing.holds_for_good(self.backbone)
+        return self.backbone if has_one else None
+
+    def spec_for(self, classes: list[str]) -> DataSpec:
+        return DataSpec(classes, window=128)
+
+    def as_batch(self, batch: Batch | Sequence[Tensor] | Tensor) -> Batch:
+        batch = super().as_batch(batch)
+        if "length" in batch or "input" not in batch:
+            return batch
+        length = torch.full((len(batch["input"]),), batch["input"].shape[1], device=self.device)
+        seconds = length * self.input_spec.clip_frames / (self.input_spec.fps or DEFAULT_FPS)
+        return batch | {"length": length, "duration": seconds}
 
     def example_input(self) -> Tensor:
         if self.data_spec.encoded:

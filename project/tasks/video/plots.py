@@ -1,12 +1,16 @@
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytorch_lightning as pl
 
 from project.callbacks.figures import add_legend, caption, new_figure, to_png
 from project.core.palette import class_colours
+from project.core.protocols import datamodule_of
+from project.data.module import DataModule
 from project.models.plots import Pictures
+from project.models.task import Task
+from project.spec import Batch
 
 COUNT = 3
 
@@ -15,11 +19,13 @@ class TimelinePictures(Pictures):
     """Also draws a few videos' true and predicted labels, as coloured bars under a strip of their frames."""
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        rows = trainer.datamodule.index.rows("val")  # type: ignore[attr-defined]
+        rows = cast(DataModule, datamodule_of(trainer)).index.rows("val")
         self.chosen = set(rows[:: max(len(rows) // COUNT, 1)][:COUNT].tolist())
         self.videos: list[tuple[int, float, Any]] = []  # row, seconds, and the true and predicted labels
 
-    def on_validation_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, *args: Any) -> None:
+    def on_validation_batch_end(
+        self, trainer: pl.Trainer, model: pl.LightningModule, outputs: Any, batch: Batch, *args: int
+    ) -> None:
         for place, row in enumerate(batch["index"].tolist() if outputs else ()):
             if row in self.chosen:
                 both = (batch["target"][place], outputs["logits"][place].argmax(0))
@@ -32,11 +38,11 @@ class TimelinePictures(Pictures):
         self.videos = sorted(self.from_all_processes(trainer, self.videos), key=lambda video: video[0])
         super().on_validation_end(trainer, pl_module)
 
-    def draw(self, trainer: Any, model: Any) -> None:
+    def draw(self, trainer: pl.Trainer, model: Task) -> None:
         super().draw(trainer, model)
         if not self.videos:
             return
-        data, classes = trainer.datamodule, model.data_spec.classes
+        data, classes = cast(DataModule, datamodule_of(trainer)), model.data_spec.classes
         with new_figure(9, 2.1 * len(self.videos) + 0.4) as figure:
             panels = figure.subplots(2 * len(self.videos), height_ratios=[2, 1] * len(self.videos))
             for (row, seconds, bars), above, below in zip(

@@ -12,7 +12,8 @@ from project.core.errors import complain, require
 from project.core.text import natural_order
 from project.data.index import Index
 from project.data.sources.manifest import Line, read_lines
-from project.data.table import parse_time
+from project.data.sources.source import Source
+from project.data.table import TABLE_SUFFIXES, has_times, parse_time
 from project.spec import BLANK
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,19 @@ class Span(NamedTuple):
     start: float
     end: float
     label: str
+
+
+class SegmentTable(Source):
+    """A table with `path`, `start`, `end` and `label`."""
+
+    def __init__(self, background: str | None = None) -> None:
+        self.background = background
+
+    def recognises(self, root: Path) -> bool:
+        return root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and has_times(root)
+
+    def read(self, root: Path) -> Index:
+        return read_segments(root, self.background)
 
 
 def read_segments(table: Path, background: str | None) -> Index:

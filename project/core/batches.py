@@ -1,0 +1,41 @@
+"""Looking into a batch of any shape: a tensor, or tuples, lists and dicts of them."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def _leaves(batch: object) -> Iterator[object]:
+    if isinstance(batch, Mapping | list | tuple):
+        for item in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _leaves(item)
+    else:
+        yield batch
+
+
+def rows_of(batch: object) -> Tensor | None:
+    """The rows of a `DataModule`'s index that a batch of it holds."""
+    return batch.get("index") if isinstance(batch, dict) and "unreadable" in batch else None
+
+
+def count_samples(batch: object) -> int:
+    """The length of the first tensor, as Lightning takes it."""
+    if (rows := rows_of(batch)) is not None:
+        return len(rows)
+    return next((len(leaf) for leaf in _leaves(batch) if isinstance(leaf, Tensor) and leaf.ndim), 1)
+
+
+def fingerprint(batch: object, values: int = 64) -> int:
+    """A checksum of about so many evenly spaced values of each part. It is 0 if no part can be read."""
+    checksum = 0
+    for leaf in _leaves(batch):
+        is_readable = isinstance(leaf, Tensor) and leaf.is_cpu and leaf.layout == torch.strided
+        if is_readable or isinstance(leaf, np.ndarray):
+            flat = leaf.ravel()  # type: ignore[attr-defined]
+            leaf = flat[:: len(flat) // values + 1].tolist()
+        if isinstance(leaf, list | str | bytes | int | float):
+            checksum = zlib.crc32(repr(leaf).encode(), checksum)
+    return checksum

@@ -1,0 +1,51 @@
+"""From a config to a model and its data, ready to train."""
+
+import pytorch_lightning as pl
+from pytorch_lightning.utilities.model_helpers import is_overridden
+
+from project.core.checkpoint import data_state, load_weights, read_checkpoint
+from project.core.errors import require
+from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
+from project.engine.config import Config, build, require_model
+
+Data = pl.LightningDataModule | None
+
+
+def build_parts(
+    config: Config, model: pl.LightningModule | None = None, data: Data = None
+) -> tuple[pl.LightningModule, Data]:
+    """Construct those that are not given."""
+    require_model(config)
+    pl.seed_everything(config["seed_everything"], verbose=False)
+    return build(config["model"]) if model is None else model, build(config["data"]) if data is None else data
+
+
+def prepare_for_training(
+    config: Config, model: pl.LightningModule, data: Data, resumed: Checkpoint | None = None
+) -> None:
+    """List the samples and build the net, so that mistakes show before a folder is made or changed.
+
+    Plain modules have no such steps: Lightning sets them up, and restores them.
+    """
+    require(
+        data is not None or is_overridden("train_dataloader", model),
+        f"The config names no data, and {type(model).__name__} has no train_dataloader. "
+        "Add --data MODULE.CLASS.",
+    )
+    if is_indexed(data):
+        if resumed:
+            data.load_state_dict(data_state(resumed))
+        data.setup("fit")
+    pl.seed_everything(config["seed_everything"], verbose=False)  # writing the demo may have drawn numbers
+    start = read_checkpoint(config["init_from"]) if config["init_from"] and not resumed else None
+    if isinstance(model, SelfBuilding):
+        if resumed:
+            model.restore(resumed, data, training=True)
+        elif start:
+            model.start_from(start, data)
+        model.connect(data)
+    elif start:
+        model.configure_model()
+        load_weights(model, start)
+    if is_indexed(data):
+        data.require_a_batch()
