@@ -199,3 +199,9 @@ def test_a_trainer_goes_on_from_a_task_to_another_module(photos):
     trainer, data = make_trainer("stock"), ImageData(8, root=photos, batch_size=4, as_tuples=True)
     trainer.fit(make_model(freeze=True), ImageData(8, root=photos, batch_size=4))
     assert trainer.validate(Theirs(), data, verbose=False)[0].keys() == {"val_acc"}
+
+
+@pytest.mark.parametrize(("images", "warnings"), [(IMAGES, 0), (4 * IMAGES - 2, 1), (255 * IMAGES, 1)])
+def test_pixels_of_another_range_get_one_warning(caplog, images, warnings):
+    make_trainer("stock").fit(make_model(classes=3), DataLoader(TensorDataset(images, LABELS), 6))
+    assert caplog.text.count("normalises them itself") == warnings

@@ -1,6 +1,5 @@
 # A few batches in one process, where a debugger can stop, with the source of any NaN traced.
-data:
-  num_workers: 0
+data.num_workers?: 0  # where the data module has that key
 trainer:
   devices: 1
   strategy: auto

@@ -12,7 +12,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "config": {
         "action": "append",
         "metavar": "FILE",
-        "help": "a config; later ones are laid over earlier ones",
+        "help": "a config; later ones are merged over earlier ones",
     },
     "print_config": {"action": "store_true", "help": "print the complete config, and do nothing else"},
     "ckpt_path": {"metavar": "FILE", "help": "a checkpoint, or a run folder"},

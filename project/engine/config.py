@@ -92,6 +92,11 @@ def read_config(layers: Sequence[Layer], stored: Config | None = None) -> Config
         sys.path.append(os.getcwd())
     config = {name: describe(cls) for name, cls in SECTIONS.items()} | (stored or {})
     config["trainer"]["init_args"] = dict(TRAINER_DEFAULTS)
+    # A class that only one layer names comes first, so that an overlay can set its keys.
+    for name in ("model", "data"):
+        naming = [layer for layer in layers if is_node(v := layer[1].get(name)) or isinstance(v, str)]
+        if len(naming) == 1 and naming[0][1].keys() == {name} and not config.get(name):
+            layers = [*naming, *(layer for layer in layers if layer is not naming[0])]
     for source, layer in layers:
         try:
             config = merge_arguments(Keys, config, layer)

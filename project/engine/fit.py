@@ -32,7 +32,7 @@ from project.engine import resume as resuming
 from project.engine import run_folder
 from project.engine.assemble import as_list, make_trainer
 from project.engine.config import Config, Overrides, build, flatten, read_config, read_layers
-from project.engine.parts import Data, build_parts, prepare_for_training
+from project.engine.parts import Data, build_parts, give_weights, prepare_for_training
 from project.engine.record import RunRecord
 from project.engine.resume import Resume
 from project.engine.summary import Summary, conclude, read_summary, summarise, write_summary
@@ -67,7 +67,7 @@ def fit(
         overrides: Values by their keys, such as `{"trainer.max_epochs": 3}`.
         run_dir: The run's folder. Naming an existing one continues that run.
         ckpt_path: A checkpoint to continue from, instead of the folder's newest.
-        model: Takes the place of the config's model.
+        model: Takes the place of the config's model. It ends with the run's last weights.
         data: Takes the place of the config's data module.
         callbacks: Are added to the config's.
         trust: Modules whose Python objects a checkpoint may hold.
@@ -84,11 +84,13 @@ def fit(
         if folder and not resume and (folder / "summary.json").exists():
             log.info(f"The run in {folder} has finished. It kept no checkpoint, so it cannot be extended.")
             return Run(folder, read_summary(folder))
-        from_python = model is not None or data is not None or bool(callbacks)
+        given, from_python = model, model is not None or data is not None or bool(callbacks)
         model, data = build_parts(settings, model, data)
         if resume:
             resuming.review_changes(resuming.changes(resume, settings), type(model), type(data))
             if resuming.is_finished(resume, settings):
+                if given is not None:  # its owner will take it for trained
+                    give_weights(model, data, resume.checkpoint)
                 return _report_finished(resume, folder)
         prepare_for_training(settings, model, data, resume.checkpoint if resume else None)
         trainer = make_trainer(
@@ -96,7 +98,10 @@ def fit(
         )
 
         if folder is None:
-            name = next((Path(file).stem for file in _as_files(config)), type(model).__name__)
+            files = [
+                Path(f) for f in _as_files(config) if Path(f).parent.name not in ("trainer", "schedules")
+            ]
+            name = files[0].stem if files else type(model).__name__
             parent = expand(settings["trainer"]["default_root_dir"] or "runs")
             folder = run_folder.new_run_dir(parent, name, reserve=is_first_process())
         step = resume.position.step if resume else 0

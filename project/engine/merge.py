@@ -26,9 +26,16 @@ class Typed(str):
 def merge_arguments(
     cls: type, below: dict[str, Any], layer: dict[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
-    """The arguments of `cls` after one more layer. `a.b: 1` means `a: {b: 1}`, and `a+` adds to a list."""
+    """The arguments of `cls` after one more layer.
+
+    `a.b: 1` means `a: {b: 1}`, `a+` adds to a list, and `a.b?` is set only where there is such a key.
+    """
     known, merged = schema.parameters(cls), dict(below)
     for written, value in layer.items():
+        if written.endswith("?"):
+            with suppress(UserError):
+                merged = merge_arguments(cls, merged, {written.removesuffix("?"): value}, prefix)
+            continue
         name, dot, rest = written.partition(".")
         value = {rest: value} if dot else value
         if name in ("init_args", "dict_kwargs") and isinstance(value, dict | None):
@@ -73,7 +80,7 @@ def _merge(below: Any, value: Any, annotation: Any, key: str) -> Any:
         base = accepted[0]
         require(
             base is not object and not base.__module__.startswith(("torch", "pytorch_lightning.c")),
-            f"{key} needs a class_path.",
+            f"{key} needs a class_path, or --{key} MODULE.CLASS.",
         )
         return _merge_node(None, {"class_path": describe(base)["class_path"], **value}, annotation, key)
     items = schema.item_annotation(annotation)

@@ -45,7 +45,14 @@ def prepare_for_training(
             model.start_from(start, data)
         model.connect(data)
     elif start:
-        model.configure_model()
-        load_weights(model, start)
+        give_weights(model, data, start)
     if is_indexed(data):
         data.require_a_batch()
+
+
+def give_weights(model: pl.LightningModule, data: Data, checkpoint: Checkpoint) -> None:
+    if isinstance(model, SelfBuilding):
+        model.restore(checkpoint, data)
+    else:
+        model.configure_model()
+        load_weights(model, checkpoint)

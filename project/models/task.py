@@ -91,7 +91,7 @@ class Task(Recorded, pl.LightningModule):
         self.scorekeeper = Scorekeeper()
         self._classes = [str(n) for n in range(classes)] if isinstance(classes, int) else classes
         self.blueprint = Blueprint()
-        self.built = False
+        self.built = self._has_seen_a_batch = False
         self.skip_download = False  # a checkpoint will supply the weights, or nobody needs them
 
     # What a task defines, or may replace.
@@ -145,6 +145,13 @@ class Task(Recorded, pl.LightningModule):
         if "index" in batch:
             return batch
         require("input" in batch, f"A batch needs the keys input and target. This has {some(list(batch))}.")
+        if not self._has_seen_a_batch and batch["input"].ndim > 3 and self.data_spec.mean is None:
+            self._has_seen_a_batch, (low, high) = True, batch["input"].aminmax()
+            if batch["input"].is_floating_point() and (low < 0 or high > 2):
+                log.warning(
+                    f"The pixels run from {low:.3g} to {high:.3g}. The model normalises them itself: give it "
+                    "uint8, or floats from 0 to 1."
+                )
         return {**batch, "index": torch.arange(len(batch["input"]))}
 
     # Building the net.

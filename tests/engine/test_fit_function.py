@@ -82,3 +82,12 @@ def test_a_notebook_is_told_how_to_use_several_processes(monkeypatch):
     monkeypatch.setattr("pytorch_lightning.trainer.connectors.accelerator_connector._IS_INTERACTIVE", True)
     with pytest.raises(project.UserError, match="Put the classes in a file"):
         project.fit("trainer/ddp", SHORT, model=plain.Gan())
+
+
+def test_a_cell_that_is_run_again_gets_the_finished_runs_weights():
+    first, second = parts(), parts()
+    (
+        project.fit(overrides=SHORT, **first, run_dir="run"),
+        project.fit(overrides=SHORT, **second, run_dir="run"),
+    )
+    torch.testing.assert_close(second["model"].state_dict(), first["model"].state_dict())

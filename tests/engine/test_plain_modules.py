@@ -188,3 +188,14 @@ def test_the_other_lightning_gets_the_import_to_change(monkeypatch, installed):
     monkeypatch.syspath_prepend(".")
     assert "import pytorch_lightning as L" in fit("--model theirs.Net", status=1).err
     sys.modules.pop("theirs", None)
+
+
+@pytest.mark.parametrize("parts", [REGRESSION, GAN], ids=["data module", "own loader"])
+def test_the_debug_overlay(parts):
+    cli(f"fit {parts} --config trainer/debug --trainer.accelerator cpu --run_dir run")
+    assert read_json("run/summary.json")["steps"] == 6
+
+
+def test_a_file_sets_the_keys_of_a_class_that_is_typed():
+    Path("wide.yaml").write_text("model: {widths: [3, 64]}")
+    assert "widths: [3, 64]" in cli(f"fit --config wide.yaml {REGRESSION} --print_config").out
