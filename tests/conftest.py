@@ -17,6 +17,7 @@ def isolated(tmp_path_factory):
     cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
     os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # for ranks that import torch before the command can set it
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
 

@@ -1,3 +1,4 @@
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ from project.core import ranks, signals
 from project.core.checkpoint import periodic_checkpoints, periodic_name, write_checkpoint
 from project.core.errors import SharedError, require_range
 from project.core.progress import step_taken
-from project.core.protocols import callbacks_of, exact
+from project.core.protocols import Scored, callbacks_of, exact
+
+log = logging.getLogger(__name__)
 
 
 class Checkpoints(Checkpoint):
@@ -54,6 +57,7 @@ class Checkpoints(Checkpoint):
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         exact(trainer)
+        self._interruptible = isinstance(pl_module, Scored)
         self.folder = Path(trainer.default_root_dir) / "checkpoints"
         if isinstance(own := getattr(pl_module, "monitor", None), str):
             self.monitor = self.monitor or own
@@ -67,7 +71,9 @@ class Checkpoints(Checkpoint):
         if not validated_in_training(trainer):
             return
         loss = ranks.gather(validation_loss(newest_metrics(trainer)))[0]
-        self.monitor = self.monitor or loss or ""
+        if loss and not self.monitor:
+            self.monitor = loss
+            log.info(f"best.ckpt follows {loss}. checkpoint.monitor names another metric.")
         if not self.monitor:  # nothing tells which is best
             return
         try:
@@ -97,8 +103,9 @@ class Checkpoints(Checkpoint):
             self._save(trainer, periodic)
 
     def on_validation_batch_end(self, trainer: pl.Trainer, *args: object, **kwargs: object) -> None:
-        # A scheduler may not wait for a long validation. It is done again after the resume.
-        if validated_in_training(trainer) and (number := signals.requested()):
+        # A scheduler may not wait for a long validation. It is done again after the resume. A plain module is
+        # left to finish, since it may have collected outputs that no checkpoint holds.
+        if self._interruptible and validated_in_training(trainer) and (number := signals.requested()):
             for callback in callbacks_of(trainer):
                 if isinstance(callback, WeightAveraging):  # has swapped the averaged weights in
                     callback.on_validation_epoch_end(trainer, trainer.lightning_module)

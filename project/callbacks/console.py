@@ -55,7 +55,7 @@ class Console(pl.Callback):
         log.info(f"Batch       {each} per process, {size} global")
         per_epoch = f"{at.steps_per_epoch:,} per epoch" if at.steps_per_epoch else "the data has no length"
         log.info(f"Steps       {per_epoch}" + (f", {at.total_steps:,} in all" if at.total_steps else ""))
-        if at.step and trainer.optimizers:
+        if at.step and trainer.optimizers and trainer.optimizers[0].param_groups:
             before = f" (last logged: {rate:.3g})" if (rate := newest_metrics(trainer).get("lr")) else ""
             now = trainer.optimizers[0].param_groups[0]["lr"]
             log.info(f"Continuing after step {at.step:,}. The learning rate is now {now:.3g}{before}.")
@@ -94,7 +94,11 @@ class Console(pl.Callback):
     def _shown(self, trainer: pl.Trainer, model: pl.LightningModule) -> dict[str, float]:
         """The newest values. At an epoch's end they are its means, where there are any."""
         newest, ends_epoch = newest_metrics(trainer), exact(trainer).position.batch == 0
-        names = [name for name in newest if not name.endswith(("_step", "_epoch"))]
+        names = [
+            name
+            for name in newest
+            if name.removesuffix("_step").removesuffix("_epoch") not in newest.keys() - {name}
+        ]
         if isinstance(model, Scored):  # it has too many for a line
             names = ["lr", "train/loss", "train/acc", "val/loss", "val/acc", getattr(model, "monitor", "")]
         return {

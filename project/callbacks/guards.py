@@ -31,11 +31,8 @@ class FiniteLoss(pl.Callback):
         self._masks: set[str] = set()
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        # An attention mask, or the start of a running minimum, is infinite on purpose.
-        buffers = [(name, b) for name, b in pl_module.named_buffers() if not is_lazy(b)]
-        self._masks = {
-            name for name, buffer in buffers if buffer.is_floating_point() and buffer.isinf().any()
-        }
+        # An attention mask, or a forbidden transition, is infinite on purpose.
+        self._masks = {name for name, weight in _floats(pl_module).items() if weight.isinf().any()}
 
     def on_train_batch_start(self, trainer: pl.Trainer, *args: object) -> None:
         self._step = steps_before(trainer) + 1
@@ -66,9 +63,7 @@ class FiniteLoss(pl.Callback):
         self._check_weights(pl_module)  # the last step's gradient can spoil them though its loss was finite
 
     def _check_weights(self, model: pl.LightningModule) -> None:
-        stored = [value for name, value in model.state_dict().items() if name not in self._masks]
-        weights = [w for w in stored if isinstance(w, Tensor) and not is_lazy(w) and w.is_floating_point()]
-        sums = [weight.sum(dtype=torch.float32) for weight in weights]
+        sums = [w.sum(dtype=torch.float32) for name, w in _floats(model).items() if name not in self._masks]
         if ranks.anyone(sums and not torch.stack(sums).isfinite().all()):
             raise _failure(f"The weights are no longer finite after step {self._step}.")
 
@@ -84,6 +79,13 @@ class FiniteLoss(pl.Callback):
                 samples = f", on these samples: {some([data.sample_name(row) for row in rows.tolist()], 64)}"
             own.append((step, f"The loss is {loss.item()} at step {step}{samples}."))
         raise _failure(min(found for part in ranks.gather(own) for found in part)[1])
+
+
+def _floats(model: pl.LightningModule) -> dict[str, Tensor]:
+    tensors = {name: value for name, value in model.state_dict().items() if isinstance(value, Tensor)}
+    return {
+        name: value for name, value in tensors.items() if not is_lazy(value) and value.is_floating_point()
+    }
 
 
 def _failure(what: str) -> SharedError:

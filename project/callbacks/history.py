@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from project.callbacks.curves import draw_curves
@@ -31,12 +32,12 @@ class History(Logger):
 
     def __init__(self, folder: Path, resume_step: int = 0) -> None:
         super().__init__()
+        self.experiment = DummyLogger().experiment  # without TensorBoard, this is a module's `self.logger`
         self.path = folder / "metrics.csv"
         self.columns = ["step", "epoch", "lr"]
         self.rows: list[dict[str, str]] = []
         self._last_row_at: int | None = None  # its place in the file; None while the file is to be rewritten
         self._next_drawing = 0.0
-        self._unplaced: dict[str, str] = {}
         if resume_step and self.path.exists():
             self._read(resume_step)
 
@@ -52,12 +53,13 @@ class History(Logger):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        cells = self._unplaced | {name: _number(value) for name, value in metrics.items()}
-        # What is logged at each validation batch has no epoch, and counts other steps. It joins the next row.
-        self._unplaced = {} if "epoch" in metrics else cells
-        if "epoch" not in metrics:
+        cells = {name: _number(value) for name, value in metrics.items()}
+        if "epoch" in metrics:
+            cells |= {"step": str((step or 0) + 1), "epoch": str(int(metrics["epoch"]) + 1)}
+        elif self.rows:  # it counts other steps, such as validation batches, and joins the newest row
+            cells |= {"step": self.rows[-1]["step"]}
+        else:
             return
-        cells |= {"step": str((step or 0) + 1), "epoch": str(int(metrics["epoch"]) + 1)}
         if is_new := not self.rows or self.rows[-1]["step"] != cells["step"]:
             self.rows.append(cells)
         else:

@@ -8,7 +8,9 @@ class LogRates(pl.Callback):
     """Logs the learning rate that a step used: as `lr`, and for further optimizers as `lr_2` and so on."""
 
     def on_train_batch_start(self, trainer: pl.Trainer, *args: object) -> None:
-        self._rates = [optimizer.param_groups[0].get("lr") for optimizer in trainer.optimizers]
+        self._rates = [
+            group.get("lr") for optimizer in trainer.optimizers for group in optimizer.param_groups[:1]
+        ]
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, model: pl.LightningModule, outputs: object, batch: object, batch_idx: int

@@ -41,6 +41,7 @@ class Schedule(pl.Callback):
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         _require_one_owner(trainer, self)
+        require(all(o.param_groups for o in trainer.optimizers), "A schedule needs an optimizer.")
         # Read before a checkpoint overwrites the groups, so that a changed rate is honoured.
         self.bases = [float(optimizer.defaults["lr"]) for optimizer in trainer.optimizers]
         self.ratios = [
@@ -69,6 +70,10 @@ class Schedule(pl.Callback):
         at = replace(at, fraction=fraction, fraction_after_warmup=after_warmup)
         for optimizer, base, ratios in zip(trainer.optimizers, self.bases, self.ratios, strict=True):
             rate = self.rate(base * self.batch_scale, at) * min((done + 1) / max(warmup, 1), 1)
+            require(
+                len(ratios) == len(optimizer.param_groups),
+                "Something adds parameter groups with rates of their own. Set --schedule null.",
+            )
             for group, ratio in zip(optimizer.param_groups, ratios, strict=True):
                 group["lr"] = rate * ratio
 

@@ -1,19 +1,26 @@
-"""Looking into a batch of any shape: a tensor, or tuples, lists and dicts of them."""
+"""Looking into a batch of any shape: a tensor, or tuples, lists, dicts and objects of them."""
 
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+MAX_DEPTH = 5  # an object may refer to anything
 
-def _leaves(batch: object) -> Iterator[object]:
-    if isinstance(batch, Mapping | list | tuple):
-        for item in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from _leaves(item)
-    else:
+
+def _leaves(batch: object, depth: int = 0) -> Iterator[object]:
+    if is_dataclass(batch):
+        batch = [getattr(batch, field.name) for field in fields(batch)]
+    elif hasattr(batch, "__dict__") and not isinstance(batch, Tensor | Mapping | list | tuple):
+        batch = vars(batch)
+    if not isinstance(batch, Mapping | list | tuple):
         yield batch
+    elif depth < MAX_DEPTH:
+        for item in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _leaves(item, depth + 1)
 
 
 def rows_of(batch: object) -> Tensor | None:

@@ -52,6 +52,7 @@ def describe(value: Any) -> Any:
     if isinstance(value, pl.LightningModule | pl.LightningDataModule):  # it knows what it has saved
         parameters = inspect.signature(type(value)).parameters.values()
         names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        names += list(value.hparams) if any(p.kind == p.VAR_KEYWORD for p in parameters) else []
         return _node(type(value), {name: describe(value.hparams.get(name, object())) for name in names})
     if hasattr(value, "tolist"):
         return value.tolist()
@@ -100,10 +101,11 @@ def _construct(value: Any, trust: Sequence[str]) -> Any:
 
     cls = import_class(value["class_path"], trust)
     signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+    declared = [inspect.signature(base.__init__).parameters for base in cls.__mro__]  # type: ignore[misc]
     plain = {**(value.get("init_args") or {}), **(value.get("dict_kwargs") or {})}
     arguments: dict[str, object] = {}
     for name, item in plain.items():
-        parameter = signature.parameters.get(name)
+        parameter = next((own[name] for own in declared if name in own), None)
         if isinstance(item, dict) and "unsaved" in item:
             raise UserError(
                 f"{cls.__name__} was given its {name} in Python, and the run could not record it. Give it "

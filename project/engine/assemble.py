@@ -91,6 +91,7 @@ def make_trainer(
     except (ValueError, TypeError, MisconfigurationException) as error:
         in_notebook = "interactive environment" in str(error)
         raise UserError(f"trainer: {IN_NOTEBOOK if in_notebook else error}") from error
+    trainer.seed_setup(config["seed_everything"])
     if trainer.world_size < (wanted := trainer.num_devices * trainer.num_nodes):
         log.warning(
             f"SLURM has started {trainer.world_size} of the {wanted} processes that were asked for. Use srun "

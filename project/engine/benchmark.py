@@ -87,12 +87,11 @@ def benchmark(config: Config, training: bool, steps: int, warmup: int) -> dict[s
     if "epoch_batches" in (arguments := (config["data"] or {}).get("init_args", {})):
         arguments["epoch_batches"] = count * config["trainer"]["accumulate_grad_batches"]  # no epoch ends
     model, data = build_parts(config)
-    prepare_for_training(config, model, data)
+    callbacks = [*prepare_for_training(config, model, data), watch]
     unlimited = dict.fromkeys(
         ("min_epochs", "min_steps", "max_time", "limit_train_batches", "val_check_interval")
     )
     limits = {"max_epochs": -1, "max_steps": -1, "num_sanity_val_steps": 0, **unlimited}
-    callbacks = [*(data.fit_callbacks() if is_indexed(data) else []), watch]
     trainer = make_trainer(
         config, model, callbacks, training, **limits, limit_val_batches=0 if training else count
     )

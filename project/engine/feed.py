@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from project.core import ranks, seeds
 from project.core.batches import fingerprint
 from project.core.protocols import SeededSampler
+from project.engine.generators import find_generators, get_state, set_state
 
 log = logging.getLogger(__name__)
 FeedState = dict[str, Any]
@@ -42,23 +43,31 @@ class Feed:
     def reseed(self, *place: int | str) -> None:
         seeds.reseed(self._seed(*place), self.trainer.strategy.root_device)
 
-    def seed_epoch(self, loaders: CombinedLoader) -> None:
+    def seed_epoch(self, loaders: CombinedLoader, generator_states: list[object] | None = None) -> None:
         """Call this right before the loaders are started."""
-        for number, loader in enumerate(loaders.flattened):
+        for loader in loaders.flattened:
             _set_sampler_epoch(loader, self.trainer.current_epoch)
-            for owner in (loader, getattr(loader, "sampler", None)):
-                if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
-                    generator.manual_seed(self._seed("generator", number))
+        sampler = getattr(loaders.iterables, "sampler", None)
+        self._sampler = sampler if isinstance(sampler, SeededSampler) else None
+        self._generators = [] if self._sampler else list(find_generators(loaders.flattened))
+        if generator_states and len(generator_states) == len(self._generators):
+            for generator, state in zip(self._generators, generator_states, strict=True):
+                set_state(generator, state)
+        self._generators_at_start = list(map(get_state, self._generators))
         self.reseed("loaders")
 
     def start(self, fetcher: _DataFetcher, done: int, saved: list[FeedState] | None) -> None:
         """Begin an epoch after `done` batches. `saved` is each process's state, if this is a resume."""
-        loaders, sampler = fetcher.combined_loader, getattr(self.trainer.train_dataloader, "sampler", None)
-        self._fetcher, self._batch = fetcher, 0
-        self._sampler = sampler if isinstance(sampler, SeededSampler) else None
+        loaders, self._fetcher, self._batch = fetcher.combined_loader, fetcher, 0
         own = saved[self.trainer.global_rank] if saved and len(saved) == self.trainer.world_size else {}
-        if self.trainer.current_epoch or own.get("loaders") or (done and self._sampler):
-            self.seed_epoch(loaders)  # else Lightning has just started them
+        # In the first epoch, Lightning has just started the loaders.
+        if (
+            self.trainer.current_epoch
+            or own.get("loaders")
+            or own.get("generators")
+            or (done and self._sampler)
+        ):
+            self.seed_epoch(loaders, own.get("generators"))
             if self._sampler:
                 self._sampler.start_at(done)
             if own.get("loaders"):
@@ -66,22 +75,23 @@ class Feed:
             iter(fetcher)
         if self._sampler or own.get("loaders"):
             self._batch, fetcher.fetched = done, fetcher.fetched + done
-        elif saved is not None:
-            self._replay(done, own.get("last_batch"))
+        elif saved is not None and (reason := self._replay(loaders, done, own.get("last_batch"))):
+            log.warning(f"This resume is not exact: {reason}.")
 
-    def _replay(self, count: int, expected: int | None) -> None:
+    def _replay(self, loaders: CombinedLoader, count: int, expected: int | None) -> str | None:
+        """Return why the run will not go on as an unbroken one would, if there is a reason."""
         if count:
             log.info(f"Loading the epoch's first {count:,} batches again, to go on from the same place.")
         while self._batch < count and self._load() is not None:
             pass
-        assert self._fetcher is not None
-        keeps_workers = (
-            getattr(each, "persistent_workers", False) for each in self._fetcher.combined_loader.flattened
-        )
-        if self.trainer.current_epoch and any(keeps_workers):
-            log.warning("This resume is not exact: a loader has persistent workers, whose state is lost.")
-        elif ranks.anyone(count and self._last_batch != expected):
-            log.warning("This resume is not exact: the loader does not give the batches that it gave before.")
+        epoch, reloads_every = self.trainer.current_epoch, self.trainer.reload_dataloaders_every_n_epochs  # type: ignore[attr-defined]
+        if epoch and any(getattr(loader, "persistent_workers", False) for loader in loaders.flattened):
+            return "a loader has persistent workers, whose state is lost"
+        if reloads_every and epoch % reloads_every:
+            return "the loader is made anew, in an epoch in which it would have been kept"
+        if ranks.anyone(count and self._last_batch != expected):
+            return "the loader does not give the batches that it gave before"
+        return None
 
     def for_next_batch(self) -> _DataFetcher:
         if isinstance(self._fetcher, _PrefetchDataFetcher):
@@ -127,4 +137,8 @@ class Feed:
         # A stateful DataLoader that is restored at an epoch's end would find the next one empty.
         restores = in_epoch or not any(isinstance(loader, DataLoader) for loader in loaders.flattened)
         is_whole = len(states) == len(loaders.flattened)
-        return {"last_batch": self._last_batch, "loaders": states if restores and is_whole else []}
+        return {
+            "last_batch": self._last_batch,
+            "loaders": states if restores and is_whole else [],
+            "generators": self._generators_at_start if in_epoch else list(map(get_state, self._generators)),
+        }

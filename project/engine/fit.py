@@ -21,7 +21,7 @@ from project.callbacks.tensorboard import Overview, TensorBoard
 from project.callbacks.throughput import Throughput
 from project.core import PROGRAM
 from project.core.checkpoint import trusting
-from project.core.construct import class_paths, describe
+from project.core.construct import class_paths, describe, is_plain
 from project.core.errors import Stopped, UserError, require
 from project.core.files import expand, write_atomically
 from project.core.launch import is_first_process
@@ -88,13 +88,17 @@ def fit(
         model, data = build_parts(settings, model, data)
         if resume:
             resuming.review_changes(resuming.changes(resume, settings), type(model), type(data))
+            if not is_plain([settings["model"], settings["data"]]):
+                log.warning(
+                    "Arguments that save_hyperparameters has not kept cannot be compared with the run's."
+                )
             if resuming.is_finished(resume, settings):
                 if given is not None:  # its owner will take it for trained
                     give_weights(model, data, resume.checkpoint)
                 return _report_finished(resume, folder)
-        prepare_for_training(settings, model, data, resume.checkpoint if resume else None)
+        rest = prepare_for_training(settings, model, data, resume.checkpoint if resume else None)
         trainer = make_trainer(
-            settings, model, [*_callbacks(settings, model, data), *callbacks], training=True
+            settings, model, [*_callbacks(settings, model, data, rest), *callbacks], training=True
         )
 
         if folder is None:
@@ -116,7 +120,7 @@ def fit(
         words = shlex.join(["--config", str(folder / "config.yaml"), "--run_dir", str(folder)])
         again = f"the same call, with run_dir={str(folder)!r}" if from_python else f"{PROGRAM} fit {words}"
         _train(trainer, model, data, resume, again if _saves(settings) else None)
-        folder = folder if is_first_process() else Path(trainer.default_root_dir)
+        folder = Path(trainer.default_root_dir)  # only the first process knew a new one
         return Run(folder, conclude(trainer, folder, _own_modules(settings)))
 
 
@@ -162,14 +166,16 @@ def _saves(config: Config) -> bool:
     return bool(config["checkpoint"]) and not turned_off
 
 
-def _callbacks(config: Config, model: pl.LightningModule, data: Data) -> list[pl.Callback]:
+def _callbacks(
+    config: Config, model: pl.LightningModule, data: Data, rest: list[pl.Callback]
+) -> list[pl.Callback]:
     pictures = build(config["pictures"])
     if pictures is True and isinstance(model, Scored):  # a task's own pictures look samples up in the index
         pictures = getattr(exported, str(model.drawn_by) if is_indexed(data) else "Pictures")()
     chosen = [
         build(config["schedule"]),
         Console(bar=config["trainer"]["enable_progress_bar"] is not False),
-        *(data.fit_callbacks() if is_indexed(data) else []),
+        *rest,
         FiniteLoss(),
         ReplicaCheck(),
         None if isinstance(model, Scored) else LogRates(),

@@ -64,7 +64,8 @@ def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[
         *set(named).intersection(class_paths([checkpoint.get("model"), checkpoint.get("data")])),
     ]
     stored = stored_parts(checkpoint, classes)
-    config = read_config(layers, stored)
+    seed = checkpoint.get("config", {}).get("seed_everything", 0)
+    config = read_config([("", {"seed_everything": seed}), *layers], stored)
     require_model(config)
     classes += set(class_paths(config)) - set(class_paths(stored))
 

@@ -69,6 +69,12 @@ class ExactFitLoop(_FitLoop):
     def done(self) -> bool:
         return not self.epoch_loop.position.validation_due and super().done
 
+    def setup_data(self) -> None:
+        if self._combined_loader is None or self._should_reload_train_dl:
+            self.epoch_loop.feed.reseed("train_dataloader")
+        super().setup_data()
+        require(self.max_batches, "The training loader has no batches. Is the batch larger than the data?")
+
     def _load_combined_loader_states(self) -> None:
         # Lightning calls this right before it starts a new loader.
         assert self._combined_loader is not None
@@ -82,7 +88,7 @@ class ExactFitLoop(_FitLoop):
     def on_advance_end(self) -> None:
         loop = self.epoch_loop
         cut_short = loop.done and not loop._num_ready_batches_reached()  # by a limit on steps or time
-        loop.sums.finish()
+        pool_means(loop._results)
         loop.feed.reseed("epoch end")
         super().on_advance_end()
         if not cut_short:
@@ -130,7 +136,9 @@ class ExactEpochLoop(_TrainingEpochLoop):
             if position.batch < batches:
                 position.batch -= position.batch % trainer.accumulate_grad_batches
         self.feed.start(data_fetcher, position.batch, saved and [own["feed"] for own in saved])
-        self.sums.restore([own["logged"] for own in saved or ()])
+        self.sums.restore(
+            saved[trainer.global_rank]["logged"] if saved and trainer.global_rank < len(saved) else {}
+        )
         self.batch_progress.current.increment_by(position.batch)
         self.batch_progress.is_last_batch = 0 < position.batch == position.epoch_batches
         self.resuming = None

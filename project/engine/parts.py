@@ -1,13 +1,16 @@
 """From a config to a model and its data, ready to train."""
 
+import logging
+
 import pytorch_lightning as pl
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from project.core.checkpoint import data_state, load_weights, read_checkpoint
-from project.core.errors import require
+from project.core.errors import UserError, require
 from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
 from project.engine.config import Config, build, require_model
 
+log = logging.getLogger(__name__)
 Data = pl.LightningDataModule | None
 
 
@@ -22,10 +25,10 @@ def build_parts(
 
 def prepare_for_training(
     config: Config, model: pl.LightningModule, data: Data, resumed: Checkpoint | None = None
-) -> None:
+) -> list[pl.Callback]:
     """List the samples and build the net, so that mistakes show before a folder is made or changed.
 
-    Plain modules have no such steps: Lightning sets them up, and restores them.
+    Plain modules have no such steps: Lightning sets them up. Return the callbacks that do what is left.
     """
     require(
         data is not None or is_overridden("train_dataloader", model),
@@ -44,15 +47,29 @@ def prepare_for_training(
         elif start:
             model.start_from(start, data)
         model.connect(data)
-    elif start:
-        give_weights(model, data, start)
     if is_indexed(data):
         data.require_a_batch()
+    callbacks = data.fit_callbacks() if is_indexed(data) else []
+    return [StartFrom(start), *callbacks] if start and not isinstance(model, SelfBuilding) else callbacks
 
 
 def give_weights(model: pl.LightningModule, data: Data, checkpoint: Checkpoint) -> None:
-    if isinstance(model, SelfBuilding):
-        model.restore(checkpoint, data)
-    else:
-        model.configure_model()
-        load_weights(model, checkpoint)
+    """Outside a trainer, and so without the layers that a module makes in `setup`."""
+    try:
+        if isinstance(model, SelfBuilding):
+            model.restore(checkpoint, data)
+        else:
+            load_weights(model, checkpoint)
+    except UserError as error:
+        log.warning(f"The model was not given the run's weights; use load_from_checkpoint. {error}")
+
+
+class StartFrom(pl.Callback):
+    """Gives a plain module the weights of `init_from`, once it has made all of its layers."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+    def on_fit_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
+        load_weights(model, self.checkpoint)
+        self.checkpoint = {}

@@ -1,17 +1,20 @@
 """What a run adds to its checkpoints, so that one is enough to continue it or to use its model."""
 
+import inspect
 import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
+from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning.callbacks import ModelCheckpoint
 
 from project.callbacks.monitor import newest_metrics
 from project.core import ranks
-from project.core.construct import class_paths, describe, is_plain
-from project.core.protocols import Checkpoint, callbacks_of
+from project.core.construct import describe
+from project.core.protocols import Checkpoint, callbacks_of, datamodule_of
 from project.engine.config import Config
 from project.engine.trainer import Trainer
 
@@ -36,9 +39,17 @@ class RunRecord(pl.Callback):
         checkpoint["metrics"] = newest_metrics(trainer)
         for name in ("model", "data"):
             checkpoint.setdefault(name, self.config[name])
-        # An object among the hyperparameters would make the whole file unsafe to load.
-        for name in checkpoint.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
-            checkpoint[name] = _plain_entries(checkpoint[name])
+        for name, owner in (
+            ("hyper_parameters", model),
+            ("datamodule_hyper_parameters", datamodule_of(trainer)),
+        ):
+            if name in checkpoint:
+                checkpoint[name] = _plain_hyperparameters(checkpoint[name], type(owner))
+        for name in checkpoint.keys() & {
+            "lr_schedulers",
+            "optimizer_states",
+        }:  # as after a LambdaLR with np.cos
+            checkpoint[name] = apply_to_collection(checkpoint[name], np.generic, np.generic.item)
 
     def on_load_checkpoint(
         self, trainer: pl.Trainer, model: pl.LightningModule, checkpoint: Checkpoint
@@ -50,10 +61,14 @@ class RunRecord(pl.Callback):
         trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self._metrics.items()})
 
 
-def _plain_entries(values: dict[str, Any]) -> dict[str, Any]:
-    described = {name: describe(value) for name, value in values.items()}
-    return {
-        name: tuple(plain) if isinstance(values[name], tuple) else plain
-        for name, plain in described.items()
-        if is_plain(plain) and not any(class_paths(plain))
-    }
+def _plain_hyperparameters(values: dict[str, Any], owner: type) -> dict[str, Any]:
+    """An object would make the file unsafe to load, so it is described, unless it is the default anyway."""
+    parameters, plain = inspect.signature(owner).parameters, {}
+    for name, value in values.items():
+        if (
+            name not in parameters
+            or value is not parameters[name].default
+            or isinstance(value, int | float | str)
+        ):
+            plain[name] = tuple(describe(value)) if isinstance(value, tuple) else describe(value)
+    return plain

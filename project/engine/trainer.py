@@ -34,6 +34,7 @@ class Trainer(pl.Trainer):
     """
 
     fit_loop: ExactFitLoop
+    _data_connector: LoaderConnector
 
     def __init__(self, **kwargs: Any) -> None:
         if isinstance(kwargs.get("val_check_interval"), int):
@@ -62,6 +63,10 @@ class Trainer(pl.Trainer):
     def data_wait(self) -> float:
         """Seconds spent waiting for training batches."""
         return self.fit_loop.epoch_loop.feed.waited
+
+    def seed_setup(self, seed: int) -> None:
+        """Let every `setup` hook begin with this seed, whatever has drawn random numbers before it."""
+        self._data_connector.setup_seed = seed
 
     def use_folder(self, folder: Path, loggers: list[Logger]) -> None:
         """Name the run's folder. It is made only once the trainer's settings have been accepted."""

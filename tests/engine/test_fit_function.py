@@ -91,3 +91,17 @@ def test_a_cell_that_is_run_again_gets_the_finished_runs_weights():
         project.fit(overrides=SHORT, **second, run_dir="run"),
     )
     torch.testing.assert_close(second["model"].state_dict(), first["model"].state_dict())
+
+
+class Child(plain.Regression):
+    def __init__(self, extra=1, **kwargs):
+        super().__init__(**kwargs)
+        self.save_hyperparameters()
+
+
+def test_what_a_model_was_given_is_not_replaced_by_a_default():
+    run = project.fit(overrides=SHORT, model=Child(activation=torch.nn.ReLU), data=plain.LineData())
+    cli(f"validate --ckpt_path {run.folder} --trust tests --trust torch.nn --output scores.json")
+    assert read_json("scores.json")["val_loss"] == pytest.approx(run.summary["best/val_loss"])
+    with pytest.raises(TypeError):
+        Child.load_from_checkpoint(run.folder / "checkpoints/last.ckpt")

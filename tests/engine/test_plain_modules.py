@@ -1,5 +1,6 @@
 """Any LightningModule runs, with no change to its code."""
 
+import dataclasses
 import math
 import sys
 import types
@@ -11,6 +12,7 @@ import torch
 from pytorch_lightning.demos.boring_classes import BoringModel
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from project.core.batches import count_samples, fingerprint
 from tests import plain
 from tests.plain import GAN, LANGUAGE, OPTIONS, REGRESSION
 from tests.run import checkpoint, cli, column, read_csv, read_json
@@ -199,3 +201,52 @@ def test_the_debug_overlay(parts):
 def test_a_file_sets_the_keys_of_a_class_that_is_typed():
     Path("wide.yaml").write_text("model: {widths: [3, 64]}")
     assert "widths: [3, 64]" in cli(f"fit --config wide.yaml {REGRESSION} --print_config").out
+
+
+class RandomSplit(plain.LineData):
+    def setup(self, stage):
+        self.train_set, self.val_set = torch.utils.data.random_split(plain.Line(32), [24, 8])
+
+
+def test_validate_scores_the_split_that_fit_held_out():
+    fit(REGRESSION, f"--data {__name__}.RandomSplit --seed_everything 7")
+    cli(f"validate {TRUST} --trust {__name__} --output val.json")
+    assert read_json("val.json")["val_loss"] == pytest.approx(read_json("run/summary.json")["best/val_loss"])
+
+
+class Late(BoringModel):
+    def setup(self, stage):
+        self.layer = torch.nn.Linear(32, 2)
+        self.forbidden = torch.nn.Parameter(torch.tensor(-torch.inf))
+
+    def on_train_epoch_end(self):
+        self.logger.experiment.add_text("note", "with or without TensorBoard")
+        self.log_dict({"step": self.current_epoch * 1.0, "mine_epoch": self.current_epoch * 1.0})
+
+
+def test_layers_that_are_made_in_setup_get_the_weights_of_init_from():
+    late = f"--model {__name__}.Late --trainer.logger false --trainer.limit_train_batches 2"
+    assert "mine_epoch 2.0" in fit(late).out
+    assert [(row["epoch"], row["mine_epoch"]) for row in read_csv("run/metrics.csv")] == [
+        ("1", "0.0"),
+        ("2", "1.0"),
+        ("3", "2.0"),
+    ]
+    cli(f"fit {late} --init_from run --run_dir next --trainer.max_steps 1 --trainer.gradient_clip_val 1e-9")
+    torch.testing.assert_close(checkpoint("next")["state_dict"], checkpoint("run")["state_dict"])
+
+
+def test_an_empty_loader_is_an_error():
+    assert "has no batches" in fit(LANGUAGE, f"--model {__name__}.Empty", status=1).err
+
+
+class Empty(BoringModel):
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(plain.Line(3), 4, drop_last=True)
+
+
+def test_a_batch_that_is_an_object_is_looked_into():
+    Batch = dataclasses.make_dataclass("Batch", ["x"], slots=True)
+    batches = [Batch(torch.zeros(4, 2)), types.SimpleNamespace(x=torch.ones(4, 2))]
+    assert list(map(count_samples, batches)) == [4, 4]
+    assert fingerprint(batches[0]) != fingerprint(batches[1])

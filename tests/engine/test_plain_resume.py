@@ -1,8 +1,11 @@
 """A plain module that is stopped ends on the weights of an unbroken run, or `fit` says that it will not."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
+from torchmetrics import MeanMetric
 
 from tests import plain
 from tests.plain import GAN, LANGUAGE, REGRESSION, STOPPABLE
@@ -43,6 +46,53 @@ class TwoLoaders(plain.LineData):
         return [torch.cat(parts) for parts in zip(*batch, strict=True)] if self.trainer.training else batch
 
 
+class OwnGenerators(plain.LineData):
+    """Each epoch takes another subset, and its noise and order come from generators of its own."""
+
+    def setup(self, stage):
+        super().setup(stage)
+        self.order, self.noise = (
+            torch.Generator().manual_seed(5),
+            [np.random.default_rng(1), random.Random(2)],
+        )
+        self.noise.append(np.random.RandomState(3))
+
+    def collate(self, samples):
+        x, y = torch.utils.data.default_collate(samples)
+        return x + 0.1 * sum(generator.random() for generator in self.noise), y
+
+    def train_dataloader(self):
+        subset = torch.utils.data.Subset(plain.Line(40), torch.randperm(40)[:24].tolist())
+        subset.noise = self.noise
+        order = torch.utils.data.RandomSampler(subset, generator=self.order)
+        batches = torch.utils.data.BatchSampler(order, 4, drop_last=False)
+        return torch.utils.data.DataLoader(subset, batch_sampler=batches, collate_fn=self.collate)
+
+
+class Collects(plain.Regression):
+    """It logs in the other usual ways, and its schedule is in NumPy's numbers."""
+
+    def __init__(self):
+        super().__init__()
+        self.outputs, self.by_hand = [], MeanMetric()
+
+    def training_step(self, batch, batch_idx):
+        loss = super().training_step(batch, batch_idx)
+        self.outputs.append(loss.detach()), self.by_hand.update(loss)
+        for reduction in ("sum", "max"):
+            self.log(reduction, loss, on_step=False, on_epoch=True, reduce_fx=reduction)
+        return loss
+
+    def on_train_epoch_end(self):
+        assert self.outputs
+        self.log("by_hand", self.by_hand.compute())
+        self.outputs.clear(), self.by_hand.reset()
+
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: np.cos(epoch / 3))]
+
+
 class KeepsAnArray(plain.Regression):
     def on_save_checkpoint(self, checkpoint):
         checkpoint["mine"] = np.arange(3)
@@ -73,10 +123,24 @@ def assert_same_weights(one, other):
         f"{REGRESSION} --model.scheduler plateau",
         f"{REGRESSION} --data {HERE}.TwoLoaders",
         f"{REGRESSION} --data {HERE}.CursorData",
+        f"{REGRESSION} --data {HERE}.OwnGenerators --trainer.reload_dataloaders_every_n_epochs 1",
+        f"{REGRESSION} --model {HERE}.Collects",
         f"{GAN} --schedule Cosine",
         f"{LANGUAGE} --schedule Cosine",
     ],
-    ids=["plain", "workers", "generator", "one cycle", "plateau", "two loaders", "stateful", "GAN", "stream"],
+    ids=[
+        "plain",
+        "workers",
+        "generator",
+        "one cycle",
+        "plateau",
+        "two loaders",
+        "stateful",
+        "own generators",
+        "collects",
+        "GAN",
+        "stream",
+    ],
 )
 def test_bit_for_bit(stop, parts):
     line = f"fit {parts} {STOPPABLE}"
@@ -87,7 +151,14 @@ def test_bit_for_bit(stop, parts):
     assert history("run") == history("whole")
 
 
-@pytest.mark.parametrize("loader", ["--data.fresh_noise true", "--data.workers 1 --data.persistent true"])
+@pytest.mark.parametrize(
+    "loader",
+    [
+        "--data.fresh_noise true",
+        "--data.workers 1 --data.persistent true",
+        "--trainer.reload_dataloaders_every_n_epochs 2",
+    ],
+)
 def test_what_cannot_be_exact_is_said_in_one_line(stop, loader):
     stop(f"fit {REGRESSION} {STOPPABLE} {loader}", "train 9")
     (line,) = cli("fit --run_dir run").err.splitlines()

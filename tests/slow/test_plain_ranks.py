@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks.ranks import run_ranks
-from tests.plain import GAN, LANGUAGE, REGRESSION, STOPPABLE
+from tests.plain import GAN, LANGUAGE, REGRESSION, STOPPABLE, LanguageModel, Text
 from tests.run import checkpoint, cli, history, read_json
 
 pytestmark = pytest.mark.slow
@@ -51,3 +51,21 @@ def test_a_stream_is_divided_once(divides_itself, expected):
     options = f"--model.windows 28 --model.divides_itself {divides_itself} --trainer.max_epochs 1"
     on_two(f"fit {LANGUAGE} {STOPPABLE} {options}")
     assert sorted(int(n) for file in Path("numbers").iterdir() for n in file.read_text().split()) == expected
+
+
+class Sized(Text):
+    def __len__(self):
+        return self.windows
+
+
+class Planned(LanguageModel):
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(Sized(24), 4)
+
+    def on_train_start(self):
+        assert self.trainer.estimated_stepping_batches == 9
+
+
+def test_a_stream_with_a_length_keeps_one():
+    on_two(f"fit --model {__name__}.Planned {STOPPABLE} --run_dir run")
+    assert read_json("run/summary.json")["steps"] == 9
