@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := dev,export,hdf5,heic,notebooks,tfrecord
 INSTALLED := $(VENV)/installed
 
-.PHONY: setup run lint format test test-slow test-newest test-floors bench
+.PHONY: setup run lint format test test-slow test-newest test-floors
 
 setup: $(INSTALLED)
 
@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 run: setup
-	$(BIN)/python -m project fit --config configs/image.yaml
+	$(BIN)/python -m project fit --config image
 
 lint: setup
 	$(BIN)/ruff check
@@ -42,6 +42,11 @@ test-floors:
 	grep -oE '"[^" ]+>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > .venv-floors/floors.txt
 	$(MAKE) test VENV=.venv-floors PIP_OPTIONS="--constraint .venv-floors/floors.txt"
 
+.PHONY: schema  # needs: full
+schema: setup
+	$(BIN)/python -m project.cli.json_schema > configs/schema.json
+
+.PHONY: bench
 # ARGS=--slow adds the rows whose peers are very slow.
 bench: setup
 	$(BIN)/python -m pip install --quiet --editable ".[bench,dali]"
