@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.ranks import run_ranks
+from tests.ranks import run_ranks
 
 SHARED = (
     "--model.backbone ConvNet --model.backbone.widths [4] --model.pretrained false --data.image_size 12 "

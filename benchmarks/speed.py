@@ -10,8 +10,9 @@ import torch
 from benchmarks.measure import HEADER
 from project.engine.benchmark import hardware
 
-QUICK = ["loaders", "features", "decoding", "training"]
-SLOW = ["cold_cache", "fashion"]  # their peers take half an hour on two cores
+PRESENT = {file.stem for file in Path(__file__).parent.glob("*.py")}  # a task's benchmarks go with it
+QUICK = [name for name in ("loaders", "features", "decoding", "training") if name in PRESENT]
+SLOW = [name for name in ("cold_cache", "fashion") if name in PRESENT]  # their peers take half an hour
 
 
 def main() -> None:

@@ -4,11 +4,12 @@ from pathlib import Path
 import pytest
 import torch
 
-import project.data
-import project.models
+from project import data, models
 from project.callbacks.curves import draw_curves
 from tests import make, manual
 from tests.run import fit
+
+ROOTS = {"image": "photos", "video": "timelines", "segmentation": "scenes"}  # each task's fixture
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,7 +43,7 @@ def tutorial_files(tmp_path, monkeypatch):
 
     def write(page):
         manual.write_files(page, tmp_path)
-        for package in (project.data, project.models):
+        for package in (data, models):
             folder = tmp_path.joinpath(*package.__name__.split("."))
             monkeypatch.setattr(package, "__path__", [*package.__path__, str(folder)])
 
@@ -73,8 +74,8 @@ def scenes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def roots(photos, timelines, scenes):
-    return {"image": photos, "video": timelines, "segmentation": scenes}
+def roots(request):
+    return {task: request.getfixturevalue(fixture) for task, fixture in ROOTS.items()}
 
 
 @pytest.fixture(scope="session")

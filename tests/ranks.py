@@ -11,8 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
-PRELOADED = "cli.fit cli.evaluate cli.predict tasks.image.model tasks.image.data tasks.video.data"
-CONTEXT.set_forkserver_preload([f"project.{name}" for name in PRELOADED.split()])
+PRELOADED = [
+    "cli.fit",
+    "cli.evaluate",
+    "cli.predict",
+    "tasks.image.model",
+    "tasks.image.data",
+    "tasks.video.data",
+]
+CONTEXT.set_forkserver_preload([f"project.{name}" for name in PRELOADED])
 TIMEOUT = 600  # seconds
 
 

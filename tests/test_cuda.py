@@ -76,7 +76,7 @@ def test_the_benchmark_names_the_card(photos, mode):
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_synchronised_batchnorm_over_nccl_matches_one_process(photos):
-    from benchmarks.ranks import run_ranks
+    from tests.ranks import run_ranks
 
     options = f"{GPU} --trainer.precision 32 --runtime.tf32 false --model.dropout 0 --model.optimizer SGD"
     one = fit("image", photos, f"{options} --data.batch_size 8", "one").folder

@@ -30,6 +30,6 @@ def test_it_takes_the_other_tasks_on_real_files(roots, task, mode):
 @pytest.mark.parametrize(("freeze", "advised"), [("false", "model.freeze"), ("true", "data.cache_features")])
 def test_it_does_not_advise_freezing_what_is_frozen(monkeypatch, freeze, advised):
     monkeypatch.setattr("project.engine.benchmark.DATA_BOUND", 1)
-    cli(f"benchmark -c image --data SyntheticData --data.shape [3,8,8] --model.freeze {freeze}")
+    cli(f"benchmark --config image --data SyntheticData --data.shape [3,8,8] --model.freeze {freeze}")
     advice = read_json("benchmark.json")["advice"]
     assert [key for key in ("model.freeze", "data.cache_features") if key in advice] == [advised]

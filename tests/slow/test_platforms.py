@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.ranks import free_port
+from tests.ranks import free_port
 from tests.run import REPOSITORY, TROUBLE, assert_same_run, fit, read_json, tiny
 
 pytestmark = pytest.mark.slow

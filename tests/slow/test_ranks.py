@@ -13,10 +13,10 @@ import pytest
 import torch
 
 from benchmarks.kill_resume import Scenario, survives
-from benchmarks.ranks import free_port, run_ranks
 from tests import make
 from tests.parts import seen
 from tests.python_runs import TRAINERS, train_and_report
+from tests.ranks import free_port, run_ranks
 from tests.run import (
     REPOSITORY,
     TROUBLE,

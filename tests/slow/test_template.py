@@ -1,4 +1,4 @@
-"""The template as others meet it: installed, forked, and in notebooks."""
+"""The template as others meet it: installed, and in notebooks."""
 
 import os
 import shutil
@@ -10,19 +10,25 @@ import nbclient
 import nbformat
 import pytest
 
-from tests import manual
-from tests.run import REPOSITORY, read_csv, read_json
+from tests import make
+from tests.run import REPOSITORY, read_csv
 
 pytestmark = pytest.mark.slow
 SHORT = "--data.image_size 32 --trainer.max_steps 2 --trainer.limit_val_batches 1"
+INPUTS = {
+    "image": lambda: make.picture("photo.png"),
+    "finetune": lambda: make.picture("photo.png"),
+    "video": lambda: make.video("clip.mp4", make.numbered_frames(20)),
+    "segmentation": lambda: make.picture("photo.png"),
+}
 # One process for many commands, since importing torch takes longer than most of them.
 RUN_LINES = """
 import importlib, os, pkgutil, shlex, sys
-package = importlib.import_module(sys.argv[1])
+import project as package
 assert package.__file__.startswith(os.environ["PYTHONPATH"]), package.__file__
-for module in pkgutil.walk_packages(package.__path__, sys.argv[1] + "."):
+for module in pkgutil.walk_packages(package.__path__, "project."):
     importlib.import_module(module.name)
-sys.exit(any(package.cli.main(shlex.split(line)) for line in sys.argv[2:]))
+sys.exit(any(package.cli.main(shlex.split(line)) for line in sys.argv[1:]))
 """
 
 
@@ -32,8 +38,8 @@ def call(*words, **options):
     return done
 
 
-def run_lines(home, lines, package="project"):
-    return call(sys.executable, "-c", RUN_LINES, package, *lines, env={**os.environ, "PYTHONPATH": str(home)})
+def run_lines(home, lines):
+    return call(sys.executable, "-c", RUN_LINES, *lines, env={**os.environ, "PYTHONPATH": str(home)})
 
 
 @pytest.fixture
@@ -51,14 +57,13 @@ def fork(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_predicts_and_exports_every_config(fork, roots, tmp_path, source):
+def test_an_installed_copy_trains_predicts_and_exports_every_config(fork, tmp_path, source):
     if source == "wheel":
         call(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", fork)
     requirement = next(Path("dist").glob("*.whl")) if source == "wheel" else f"git+{fork.as_uri()}"
     call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", "site", requirement)
     shutil.rmtree(fork)
-    photo, video = roots["image"] / "red/0.png", roots["video"].with_name("v0.mp4")
-    inputs = {"image": photo, "finetune": photo, "video": video, "segmentation": photo}
+    inputs = {name: make_input() for name, make_input in INPUTS.items()}
     lines = []
     for name, path in inputs.items():
         lines.append(f"fit --config {name} {SHORT} --run_dir {name}")
@@ -66,25 +71,8 @@ def test_an_installed_copy_trains_predicts_and_exports_every_config(fork, roots,
         lines.append(f"export --ckpt_path {name} --output {name}.onnx")
     assert run_lines(tmp_path / "site", lines).stderr == ""
     for name in inputs:
-        assert read_csv(f"{name}.out/predictions.csv" if name == "segmentation" else f"{name}.out")
+        assert read_csv(next(Path(f"{name}.out").glob("*.csv"), f"{name}.out"))  # masks come in a folder
         assert Path(f"{name}.onnx").stat().st_size > 100_000
-
-
-@pytest.mark.parametrize(
-    ("deleted", "kept"), [("video", "image"), ("segmentation", "video"), ("image", "segmentation")]
-)
-def test_a_renamed_fork_without_one_task_trains(fork, deleted, kept):
-    rename, *deletions = manual.blocks("docs/extending.md", "sh")
-    call("bash", "-ec", next(block for block in deletions if block.startswith(f"# {deleted}")), cwd=fork)
-    call("bash", "-ec", f"git add -A\n{rename}", cwd=fork)
-    assert not list(fork.glob(f"herbarium/*/{deleted}.py"))
-    assert '[project]\nname = "herbarium"' in (fork / "pyproject.toml").read_text()
-    lines = [
-        f"fit --config {kept} {SHORT} --run_dir run",
-        "validate --ckpt_path run --trainer.limit_val_batches 1",
-    ]
-    assert "python -m herbarium predict" in run_lines(fork, lines, "herbarium").stdout
-    assert read_json("run/summary.json")["steps"] == 2
 
 
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

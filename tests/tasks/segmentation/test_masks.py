@@ -10,7 +10,7 @@ from project.core.seeds import reseed
 from project.data import MaskFolders, SegmentationData
 from project.spec import BLANK, InputSpec
 from tests import make
-from tests.data.test_images import STORED, UPRIGHT, save_turned
+from tests.turned import STORED, UPRIGHT, save_turned
 
 LABELS = np.arange(6, dtype=np.uint8).reshape(2, 3).repeat(16, 0).repeat(16, 1)
 
