@@ -9,7 +9,7 @@ import pytest
 from tests import make, manual
 from tests.run import REPOSITORY, assert_same_run, cli, column, fit, read_csv, read_json
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 
 
 @pytest.fixture
@@ -34,19 +34,26 @@ def test_the_tutorial_learns_the_banknotes(tutorial, real_data):
 
 def test_the_tutorials_task_gets_the_rest_for_nothing(tutorial, monkeypatch):
     config = "--config configs/two_branch.yaml --data.root banknotes.csv --trainer.accelerator cpu"
-    line = f"fit {config} --config trainer/profile --trainer.callbacks+ tests.parts.Trouble"
+    line = f"fit {config} --trainer.callbacks+ tests.parts.Trouble"
     cli(f"{line} --run_dir whole")
     monkeypatch.setenv("TROUBLE", "SIGTERM train 6")
     cli(f"{line} --run_dir run", status=143), cli(f"{line} --run_dir run")
     assert_same_run("run", "whole")
-    assert all(Path("run", name).exists() for name in ("curves.png", "trace_rank0.json"))
+    assert Path("run/curves.png").exists()
     Path("new.csv").write_text("3;0;0;3,5\n-3;0;0;-3,5\n")
     cli("predict --ckpt_path run --input new.csv")
     assert [(row["path"], row["label"]) for row in read_csv("predictions.csv")] == [
         ("row 1", "1"),
         ("row 2", "0"),
     ]
-    cli(f"check {config}"), cli(f"benchmark {config} --steps 2"), cli("export --ckpt_path run")
+    cli(f"check {config}"), cli("export --ckpt_path run")
+
+
+def test_the_tutorials_task_can_be_timed(tutorial):
+    config = "--config configs/two_branch.yaml --data.root banknotes.csv --trainer.accelerator cpu"
+    cli(f"fit {config} --config trainer/profile --run_dir run"), cli(f"benchmark {config} --steps 2")
+    assert Path("run/trace_rank0.json").exists()
+    assert read_json("benchmark.json")["steps"] == 2
 
 
 def test_the_python_and_onnx_examples_agree(trained, capsys):
@@ -67,7 +74,7 @@ def test_the_example_schedule(photos, tmp_path, monkeypatch):
     assert column(run, "lr") == pytest.approx([0.02 * min((4 / step) ** 0.5, 1) for step in range(1, 13)])
 
 
-def test_the_speed_pages_commands():
+def test_the_speed_pages_commands():  # needs: image
     for line in manual.commands("docs/speed.md"):
         cli(f"{line} --trainer.accelerator cpu")
     assert read_json("benchmark.json")["mode"] == "inference"

@@ -14,7 +14,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     with console_logging():
         try:
             with failures.interruptible():
-                request = parse(sys.argv[1:] if argv is None else argv)
+                words = list(sys.argv[1:] if argv is None else argv)
+                if words[:1] == ["new"]:  # needs: new
+                    return importlib.import_module(f"{__name__}.new").run(words[1:])  # it takes no config
+                request = parse(words)
                 module = "help" if request.help else COMMANDS[request.command].module
                 return importlib.import_module(f"{__name__}.{module}").run(request) or 0
         except BaseException as error:

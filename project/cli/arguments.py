@@ -25,9 +25,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "output": {"metavar": "PATH", "help": "where the result is written"},
     "predictions": {"metavar": "FILE", "help": "write each sample's prediction beside its label"},
     "top_k": {"type": int, "metavar": "K", "help": "classes to write for each sample"},
-    "mode": {"choices": ["train", "inference"], "help": "what to time (default: train)"},
-    "steps": {"type": int, "metavar": "N", "help": "steps to time (default: 30)"},
-    "warmup": {"type": int, "metavar": "N", "help": "steps to skip first (default: 5)"},
+    "mode": {"choices": ["train", "inference"], "help": "what to time (default: train)"},  # needs: full
+    "steps": {"type": int, "metavar": "N", "help": "steps to time (default: 30)"},  # needs: full
+    "warmup": {"type": int, "metavar": "N", "help": "steps to skip first (default: 5)"},  # needs: full
 }
 
 
@@ -49,15 +49,16 @@ COMMANDS = {
     ),
     "export": Command("export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
     "check": Command("check", "read all of the data, and report its problems", "output"),
-    "benchmark": Command("benchmark", "time training or inference", "mode steps warmup output"),
+    "benchmark": Command("benchmark", "time a model's steps", "mode steps warmup output"),  # needs: full
+    "new": Command("new", "write a fresh project from this checkout", ""),  # needs: new
 }
 OVERVIEW = f"""usage: {PROGRAM} COMMAND [--config FILE ...] [--KEY VALUE ...]
 
 {chr(10).join(f"  {name:<10} {command.summary}" for name, command in COMMANDS.items())}
 
 Try:  {PROGRAM} fit --config image
-      {PROGRAM} fit --config finetune --data.root PHOTOS
-      {PROGRAM} predict --ckpt_path RUN_DIR --input PHOTOS
+      {PROGRAM} fit --model mine.MyModule --data mine.MyData
+      {PROGRAM} validate --ckpt_path RUN_DIR
 `{PROGRAM} COMMAND --config FILE --help` lists a command's options and that config's keys."""
 
 
@@ -74,18 +75,18 @@ class Request:
     output: str | None = None
     predictions: str | None = None
     top_k: int = 1
-    mode: str = "train"
-    steps: int = 30
-    warmup: int = 5
+    mode: str = "train"  # needs: full
+    steps: int = 30  # needs: full
+    warmup: int = 5  # needs: full
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
 def option_parser(command: str) -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         f"{PROGRAM} {command}",
         usage="%(prog)s [OPTION ...] [--KEY VALUE ...]",
         description=f"{COMMANDS[command].summary.capitalize()}.",

@@ -41,7 +41,7 @@ WORDS = {
 }
 
 
-def run(words: Sequence[str]) -> None:
+def run(words: Sequence[str]) -> int:
     parser = Parser(f"{PROGRAM} new", description="Write a fresh project.", allow_abbrev=False)
     parser.add_argument("folder", type=expand, help="a new or empty folder; the package is named after it")
     parser.add_argument("--tasks", default=",".join(TASKS), help="those to keep (default: %(default)s)")
@@ -49,6 +49,7 @@ def run(words: Sequence[str]) -> None:
     options = parser.parse_args(words)
     write_project(options.folder.resolve(), re.split(r"\s*,\s*", options.tasks), options.lean)
     print(f"Wrote {options.folder}. In that folder, `make run` installs it and trains.")
+    return 0
 
 
 def write_project(folder: Path, tasks: Sequence[str], lean: bool) -> None:

@@ -120,7 +120,7 @@ class Pruner:
         """A section goes with its heading. Elsewhere a row, an item, a command or a sentence goes."""
         kept: list[str] = []
         skipped = 0  # the level of the heading whose section is being left out
-        for block in [*re.findall(r"(?m)^```(?s:.*?)^```\n|(?:^.+\n)+", text), "# The end"]:
+        for block in [*re.findall(r"(?m)(?:^<!--.*\n)?^```(?s:.*?)^```\n|(?:^.+\n)+", text), "# The end"]:
             if level := _level(block):
                 while kept and _level(kept[-1]) >= level:  # nothing is left under that heading
                     kept.pop()
@@ -138,10 +138,12 @@ class Pruner:
     def _block(self, block: str) -> str:
         if not self.lacks(block):
             return block
+        if block.startswith("<!--") and self.lacks(block.partition("\n")[0]):
+            return ""
         block = re.sub(r"`[^`\n]+`(?:,\s`[^`\n]+`)*(,| and| or)\s`[^`\n]+`", self._enumeration, block)
-        if block.startswith(("```", "|")):
+        if block.endswith(("```\n", "|\n")):
             rows = re.sub(r"(?:.*\\\n)*.*\n", self._unless_lacking, block)
-            return rows if rows.count("\n") > 2 and not block.startswith(("```python", "```yaml")) else ""
+            return rows if rows.count("\n") > 2 and not re.search("```(python|yaml|bash)", block) else ""
         unit = r"(?m)^\S.*\n(?: .*\n)*" if re.match(r"-|\d+\.", block) else SENTENCE
         rest = re.sub(unit, self._unless_lacking, block).rstrip()
         return rest and f"{rest}\n"

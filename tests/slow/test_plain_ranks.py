@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.ranks import run_ranks
 from tests.plain import GAN, LANGUAGE, REGRESSION, STOPPABLE, LanguageModel, Text
+from tests.ranks import run_ranks
 from tests.run import checkpoint, cli, history, read_json
 
 pytestmark = pytest.mark.slow
