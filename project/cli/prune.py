@@ -34,7 +34,7 @@ class Pruner:
         self.missing.add(".".join(path.with_suffix("").parts[-2:]))
         if path.suffix == ".md" and path.parts[0] == "docs":
             self.missing.add(path.name)
-        if path.parent.name == "configs":
+        if path.suffix == ".yaml":
             self.missing |= {f'"{path.stem}"', f"config {path.stem}"}
 
     def prune(self, path: PurePath, text: str) -> str | None:
@@ -145,6 +145,8 @@ class Pruner:
             rows = re.sub(r"(?:.*\\\n)*.*\n", self._unless_lacking, block)
             return rows if rows.count("\n") > 2 and not re.search("```(python|yaml|bash)", block) else ""
         unit = r"(?m)^\S.*\n(?: .*\n)*" if re.match(r"-|\d+\.", block) else SENTENCE
+        if unit is SENTENCE and self.lacks(re.findall(SENTENCE, block)[0]):
+            return ""  # the other sentences lean on the first
         rest = re.sub(unit, self._unless_lacking, block).rstrip()
         return rest and f"{rest}\n"
 

@@ -38,7 +38,7 @@ REGIMES = (
         ("video", "--model.freeze false --data.augment Augment", ["SIGTERM train 1", "SIGTERM val 3"]),
         ("segmentation", "--model.pixels_per_class 20", ["SIGTERM train 1", "SIGTERM val 4"]),
     ],
-    ids=["plain", "everything", "unfreezing", "regimes", "cached video", "video end to end", "segmentation"],
+    ids=lambda value: value[:30] if isinstance(value, str) else "stops",
 )
 def test_a_stopped_run_goes_on_bit_for_bit(roots, troubled, task, options, troubles):
     options = f"{options} {TROUBLE}"

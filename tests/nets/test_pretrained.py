@@ -33,7 +33,7 @@ def built(model, data=DATA):
 def test_a_file_may_have_any_classifier(task, classes):
     weights = resnet(num_classes=classes).state_dict()
     torch.save(weights, "weights.pt")
-    data = DataSpec(["a", "b"], dense=task is Segmenter)
+    data = DataSpec(["a", "b"], dense=task is not ImageClassifier)
     net = built(task(backbone="test_resnet", pretrained="weights.pt"), data).backbone.net
     assert all(value.equal(weights[name]) for name, value in net.state_dict().items())
     assert not any(part._load_state_dict_post_hooks for part in net.modules())
