@@ -29,6 +29,7 @@ PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | 
         */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
         */callbacks/profile.py""",
 }
+PARTS["image"] += " */tfrecord.py"  # no other task reads that format
 # Further words that only make sense beside a file: its libraries, its format, its command.
 WORDS = {
     "video/decoding.py": "av decord",

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import PurePath
 
 from project.core import PACKAGE
@@ -11,6 +12,7 @@ MARKER = re.compile(r"(?m)^ *# needs: .*\n| *# needs: .*|^<!-- needs: [^>]*>\n| 
 SENTENCE = r"(?s)\S.*?(?:[.:?]\s+(?=[A-Z`*\[!])|\Z)"
 
 
+@cache
 def mentions(text: str) -> set[str]:
     """Words, `"quoted"` words, `#anchors`, and neighbours: `a b`, `a: b`, and `a.b`, also for `a/b`."""
     quoted = [f'"{word}"' for word in re.findall(r"""[`"'](\w+)\\?(?=[`"'])""", text)]
@@ -105,7 +107,7 @@ class Pruner:
     def _lacking_parts(self, source: bytes) -> Iterator[tuple[ast.AST, int, int]]:
         starts = [0, 0, *(newline.end() for newline in re.finditer(b"\n", source))]  # of each line
         for node in ast.parse(source).body:
-            top = min(getattr(part, "lineno", node.lineno) for part in ast.walk(node))  # with decorators
+            top = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
             start, end = starts[top], starts[(node.end_lineno or 0) + 1]
             if isinstance(node, ast.Import | ast.ImportFrom) or not self.lacks(source[start:end].decode()):
                 continue

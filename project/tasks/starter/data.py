@@ -22,13 +22,13 @@ class StarterData(pl.LightningDataModule):
         self.train_set, self.val_set, self.test_set = random_split(samples, [0.7, 0.15, 0.15], generator)
 
     def train_dataloader(self) -> DataLoader:
-        return DataLoader(self.train_set, self.batch_size, shuffle=True)
+        return DataLoader(self.train_set, batch_size=self.batch_size, shuffle=True)
 
     def val_dataloader(self) -> DataLoader:
-        return DataLoader(self.val_set, self.batch_size)
+        return DataLoader(self.val_set, batch_size=self.batch_size)
 
     def test_dataloader(self) -> DataLoader:
-        return DataLoader(self.test_set, self.batch_size)
+        return DataLoader(self.test_set, batch_size=self.batch_size)
 
     def predict_dataloader(self) -> DataLoader:
         return self.test_dataloader()
