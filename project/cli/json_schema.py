@@ -39,7 +39,7 @@ def known_classes() -> list[type]:
 
 
 def keys_of(cls: type) -> Json:
-    """A class's arguments. They may stand under `init_args` or beside it, and be dotted or end in `+`."""
+    """A class's arguments. They may stand under `init_args` or beside it, and be dotted or end in + or ?."""
     known = dict(schema.parameters(cls))
     is_open = known.pop("**", None) is not None
     documented = (parse(base.__doc__ or "", DocstringStyle.GOOGLE).params for base in cls.__mro__[::-1])
@@ -53,7 +53,7 @@ def keys_of(cls: type) -> Json:
             keys[f"{name}+"] = {"if": {"type": "array"}, "then": keys[name]}
     return {
         "properties": keys,
-        "patternProperties": {rf"^({'|'.join(keys)})\.": {}},
+        "patternProperties": {rf"^({'|'.join(keys)})\.|\?$": {}},
         "additionalProperties": is_open,
     }
 

@@ -62,6 +62,7 @@ def write_project(folder: Path, tasks: Sequence[str], lean: bool) -> None:
         )
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     require(is_free, f"{folder} exists and is not an empty folder. Name a new one.")
+    require(folder != Path.cwd(), "The working folder cannot be replaced. Run new from outside it.")
     name, example = package_name(folder), min(tasks, key=TASKS.index)
     import_extra("ruff", "dev", "new")
     with atomic_folder(folder) as draft:

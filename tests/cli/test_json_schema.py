@@ -33,6 +33,7 @@ def test_every_config_is_accepted_as_written(validator, path):
         "trainer: {callbacks+: EarlyStopping, callbacks.monitor: val/loss}",
         "trainer: {precision: 32, devices: [0, 1], logger: false}",
         "checkpoint: false",
+        "schedule: {class_path: Cosine, 'patience?': 3}",
     ],
 )
 def test_the_short_forms_and_the_users_classes_are_accepted(validator, text):

@@ -109,6 +109,7 @@ def test_with_every_part_only_the_templates_own_files_stay_behind():
         ("tests", "already the name of a module or a folder"),
         ("birds --tasks imag", "Did you mean image?"),
         ("birds --tasks ''", "Choose from image,starter"),
+        (".", "from outside it"),
         ("birds --task image", "new --help"),
         ("", "new --help"),
     ],

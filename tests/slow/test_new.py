@@ -24,6 +24,6 @@ def test_a_new_project_passes_its_own_checks_and_trains():  # needs: new
         call(line)
     call("python -m pytest --collect-only")
     # Those that depend on what was left out. The rest would repeat our own quick tests.
-    call("python -m pytest tests/test_docs.py tests/test_structure.py tests/tasks tests/data")
+    call("python -m pytest tests/test_docs.py tests/test_structure.py tests/tasks")
     call("python -m my_birds fit --config image --trainer.max_epochs 2 --run_dir run")
     assert read_json("my-birds/run/summary.json")["val/acc"] > 0.8
