@@ -1,11 +1,12 @@
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.run import cli, read_json
+from tests.run import REPOSITORY, cli, read_json
 
 pytestmark = pytest.mark.slow
 
@@ -14,13 +15,15 @@ def test_a_new_project_passes_its_own_checks_and_trains():  # needs: new
     cli("new my-birds --tasks image --lean")
 
     def call(line):
-        program, *words = line.split()
+        program, *words = shlex.split(line)
         environment = {**os.environ, "PYTHONPATH": str(Path("my-birds").absolute()), "OMP_NUM_THREADS": "1"}
         command = [Path(sys.executable).with_name(program), *words]
         done = subprocess.run(command, cwd="my-birds", env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    for line in ("ruff check", "ruff format --check", "mypy", "lint-imports"):
+    # With our cache, mypy need not read torch again.
+    mypy = f"mypy --cache-dir {shlex.quote(str(REPOSITORY))}/.mypy_cache"
+    for line in ("ruff check", "ruff format --check", mypy, "lint-imports"):
         call(line)
     call("python -m pytest --collect-only")
     # Those that depend on what was left out. The rest would repeat our own quick tests.
