@@ -25,7 +25,7 @@ REMEDIES = {
         "or set --data.num_workers 0."
     ),
     r"(CUDA|MPS backend|CUDA error:) out of memory|CPUAllocator: (can't allocate|not enough) memory": (
-        f"Out of memory. {LESS_MEMORY}"
+        f"Out of memory. {LESS_MEMORY} If a cache stays on the device, set --data.resident_gb 0."
     ),
     r"DataLoader worker .*killed by signal: Killed": (
         "A loader's worker was killed, most likely for lack of memory. Lower data.num_workers."

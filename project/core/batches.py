@@ -6,6 +6,7 @@ from dataclasses import fields, is_dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 MAX_DEPTH = 5  # an object may refer to anything
@@ -46,3 +47,10 @@ def fingerprint(batch: object, values: int = 64) -> int:
         if isinstance(leaf, list | str | bytes | int | float):
             checksum = zlib.crc32(repr(leaf).encode(), checksum)
     return checksum
+
+
+def send(values: NDArray[np.generic] | Tensor, device: torch.device) -> Tensor:
+    """To a device, without waiting for the work that it has queued."""
+    tensor = torch.as_tensor(values)
+    pins = device.type == "cuda" and tensor.is_cpu
+    return (tensor.pin_memory() if pins else tensor).to(device, non_blocking=device.type == "cuda")

@@ -3,15 +3,19 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torchvision.transforms import v2
 
 from project.core.construct import Recorded
-from project.core.errors import require, require_range
+from project.core.errors import UserError, require, require_range
 from project.data.images import resize
+from project.data.index import Rows
 
 SPARE = 0.7  # pixels kept for cropping are so large that this share of each side needs no enlarging
+CHUNKS = 8  # of a batch on the device
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the image
 
 
@@ -55,6 +59,17 @@ class Augment(Recorded):
         left, top = random.uniform(0, 1 - across), random.uniform(0, 1 - down)
         return left, top, left + across, top + down
 
+    def choose_boxes(self, shapes: Rows, extents: Rows, size: tuple[int, int]) -> tuple[Rows, Rows]:
+        """The same for (B, 2) heights and widths: the boxes' starts and lengths, in pixels of `extents`."""
+        assert self.crop_scale is not None
+        draws = torch.rand(4, len(shapes), dtype=torch.float64, device="cpu").numpy()
+        area = shapes.prod(1) * np.interp(draws[0], (0, 1), self.crop_scale)
+        aspect = size[1] / size[0] * (4 / 3) ** (2 * draws[1] - 1)
+        shares = (np.sqrt([area / aspect, area * aspect]).T / shapes).clip(max=1)
+        corners = draws[2:].T * (1 - shares)
+        starts = np.minimum(corners * extents, extents - 1).astype(np.int64)
+        return starts, (np.rint((corners + shares) * extents).astype(np.int64) - starts).clip(min=1)
+
     def __call__(self, pixels: Tensor) -> Tensor:
         """Everything but the crop, for (..., C, H, W) uint8 pixels."""
         if self.flip and random.random() < 0.5:
@@ -86,8 +101,21 @@ def apply_augment(augment: Callable[..., Any] | None, pixels: Tensor, size: tupl
         pixels = resize(pixels[..., top:bottom, left:right], size)
     if augment is not None:
         pixels = augment(pixels)
-    require(
-        isinstance(pixels, Tensor) and pixels.dtype == torch.uint8,
-        "data.augment must return a uint8 tensor, as it was given. The model does the normalising.",
-    )
-    return resize(pixels, size)
+    return resize(_checked(pixels), size)
+
+
+def _checked(pixels: object) -> Tensor:
+    if not (isinstance(pixels, Tensor) and pixels.dtype == torch.uint8):
+        raise UserError(
+            "data.augment must return a uint8 tensor, as it was given. The model does the normalising."
+        )
+    return pixels
+
+
+def in_chunks(change: Callable[[Tensor], Tensor], pixels: Tensor) -> list[Tensor]:
+    """Transforms draw once for each call. So a batch is changed in a few parts, whatever its size."""
+    return [_checked(change(chunk)) for chunk in pixels.chunk(CHUNKS)]
+
+
+def coin_flips(count: int, wanted: bool) -> NDArray[np.bool_]:
+    return (torch.rand(count, dtype=torch.float32, device="cpu").numpy() < 0.5) & wanted

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 import pytorch_lightning as pl
-import torch
 from rich.filesize import decimal
-from torch import Tensor
 
 from project.callbacks.bars import counting
 from project.core import ranks, signals
-from project.core.errors import Stopped
+from project.core.errors import SharedError, Stopped
 from project.core.protocols import datamodule_of
+from project.data.encoder import Encoder
 from project.data.index import Rows
-from project.data.store import CacheJob, Encoder
+from project.data.store import CacheJob
 
 if TYPE_CHECKING:  # it imports timm
     from project.nets.backbone import Backbone
@@ -41,7 +40,7 @@ class FillCaches(pl.Callback):
         if data is None or not isinstance(data, Caching):
             return
         backbone = model.frozen_encoder() if isinstance(model, Encoding) else None
-        for job in data.fit_cache_jobs(backbone and _HostEncoder(backbone, model.device)):
+        for job in data.fit_cache_jobs(None if backbone is None else Encoder(backbone, model.device)):
             rank, processes = trainer.global_rank, trainer.world_size
             unreadable = job.keys[:0]
             for attempt, entries in enumerate(job.store.lookups(job.keys)):
@@ -51,6 +50,7 @@ class FillCaches(pl.Callback):
                     work = f"{len(missing):,} of {len(job.keys):,} to make, about {size}"
                     found = work if len(missing) else "all there"
                     log.info(f"Cached {job.title}: {found}, in {job.store.folder}")
+                    _require_room(job, missing)
                 elif trainer.num_nodes > 1:  # a machine with its own cache folder lacks the others' share
                     rank, processes = trainer.local_rank, trainer.num_devices
                 if not ranks.anyone(len(missing)):
@@ -60,6 +60,16 @@ class FillCaches(pl.Callback):
                 # Gathering also waits until every process has listed its entries.
                 unreadable = np.concatenate([unreadable, *ranks.gather(job.keys[failed])])
             job.use(entries)
+
+
+def _require_room(job: CacheJob, missing: Rows) -> None:
+    for needed, free in ranks.gather((job.estimate_bytes(missing), job.store.free_bytes())):
+        if needed > free:
+            raise SharedError(
+                f"The cached {job.title} need about {decimal(needed)}, and {decimal(free)} are free in "
+                f"{job.store.folder}. Name a folder on another disk with --data.cache_dir, or set "
+                f"--data.cache_{job.title} false."
+            )
 
 
 def _make(job: CacheJob, places: Rows, show: bool) -> list[int]:
@@ -86,18 +96,3 @@ def _make(job: CacheJob, places: Rows, show: bool) -> list[int]:
         ranks.barrier()  # the first process to exit may end the others, before they have listed their work
         raise Stopped(number)
     return [place for place in places.tolist() if place not in done]
-
-
-class _HostEncoder:
-    """A frozen backbone that takes and gives CPU tensors, in full precision."""
-
-    def __init__(self, backbone: "Backbone", device: torch.device) -> None:
-        self.backbone, self.device, self.width = backbone, device, backbone.width
-
-    def fingerprint(self) -> str:
-        return self.backbone.fingerprint()
-
-    def __call__(self, pixels: Tensor) -> Tensor:
-        self.backbone.use_fast_copy(self.device)
-        with torch.no_grad():
-            return self.backbone(pixels.to(self.device, non_blocking=True)).float().cpu()

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
@@ -17,14 +18,15 @@ from project.spec import Batch
 
 Sample = dict[str, Any]
 MAX_STAND_INS = 100
+HANDOVER_BYTES, MAX_HANDOVER, MIN_HANDOVERS = 8e6, 512, 8
 
 
 class Batches(Dataset[Batch]):
     """Loads whole batches. A user's error travels in the batch: raised in a worker, it would be garbled.
 
     An unreadable sample is left out and listed under `unreadable`. With `stand_ins`, the next readable one
-    of those rows takes its place, so that no training batch comes up empty. Back in the main process, each
-    batch passes through `receive`.
+    of those rows takes its place, so that no training batch comes up empty. `gather` may load a draw at once
+    instead. Back in the main process, each batch passes through `receive`.
     """
 
     def __init__(
@@ -33,10 +35,18 @@ class Batches(Dataset[Batch]):
         collate: Callable[[list[Sample]], Batch],
         receive: Callable[[Batch], object],
         stand_ins: Rows | None = None,
+        gather: Callable[[Rows, Draw], Batch | None] | None = None,
     ) -> None:
-        self.load, self.collate, self.receive, self.stand_ins = load, collate, receive, stand_ins
+        self.load, self.collate, self.receive = load, collate, receive
+        self.stand_ins, self.gather = stand_ins, gather
 
     def __getitem__(self, draw: Draw) -> Batch:
+        rows = np.array(draw.rows, np.int64)
+        if self.gather and draw.rows and (batch := self.gather(rows, draw)):
+            return batch | {"index": torch.from_numpy(rows), "unreadable": {}, "seed": draw.seed}
+        return self._one_by_one(draw) | {"seed": draw.seed}
+
+    def _one_by_one(self, draw: Draw) -> Batch:
         samples: list[Sample] = []
         rows: list[int] = []
         unreadable: dict[int, str] = {}
@@ -80,7 +90,13 @@ def stack(samples: list[Sample]) -> Batch:
 def suitable_workers(device: torch.device, processes: int) -> int:
     cores = available_cores(processes)
     # On a CPU the model itself needs the cores.
-    return min(cores // 4 if device.type == "cpu" else cores - 1, 12)
+    return cores // 4 if device.type == "cpu" else cores - 1
+
+
+def handover_size(sample_bytes: float, samples: int, workers: int) -> int:
+    """How many samples a worker passes on at once to fill a cache. Each handover costs system calls."""
+    each = samples // (MIN_HANDOVERS * max(workers, 1))  # so that all workers end at about the same time
+    return max(min(int(HANDOVER_BYTES / sample_bytes), MAX_HANDOVER, each), 1)
 
 
 def make_loader(

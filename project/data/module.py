@@ -3,10 +3,10 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pytorch_lightning as pl
@@ -18,17 +18,20 @@ from project.core import ranks
 from project.core.construct import Recorded
 from project.core.errors import SharedError, UserError, complain, require, require_range, some
 from project.core.files import atomic_folder, default_cache_dir, expand, reading
+from project.core.machine import available_cores
 from project.core.roles import Roles
-from project.core.seeds import run_seed
+from project.core.seeds import reseed, run_seed
 from project.core.text import plain_label
 from project.data import splits
+from project.data.encoder import Encoder
 from project.data.fill import FillCaches
 from project.data.folders import entries
+from project.data.gather import CachedArray, keep_resident
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
 from project.data.loader import Batches, Sample, make_loader, stack, suitable_workers
 from project.data.record import Record, apply_record, hashes
-from project.data.sampler import EvalBatches, Shard, Sharding, TrainBatches
-from project.data.store import CacheJob, Encoder
+from project.data.sampler import Draw, EvalBatches, Shard, Sharding, TrainBatches
+from project.data.store import CacheJob
 from project.spec import BLANK, Batch, DataSpec, InputSpec
 
 log = logging.getLogger(__name__)
@@ -53,6 +56,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         skip_unreadable: Skips and lists samples that cannot be read, instead of stopping.
         sharding: How processes divide the data, if not all of it among all of them.
         as_tuples: Gives a model that is no `Task` (input, target) batches, with pixels from 0 to 1.
+        resident_gb: The largest cache that stays on the device. Unset: a quarter of a GPU's free memory.
     """
 
     demo_name = ""  # the folder of the demo data; change it whenever `write_demo` changes
@@ -60,12 +64,12 @@ class DataModule(Recorded, pl.LightningDataModule):
         "root": ["path"],
         "val_root": ["path"],
         "cache_dir": ["path", "training"],
-        "augment": ["training"],
-        "num_workers": ["training"],
+        **dict.fromkeys(("augment", "augment_on", "num_workers", "resident_gb"), ("training",)),
         **dict.fromkeys(("val_fraction", "num_folds", "fold", "split_seed"), ("fixed",)),
         **dict.fromkeys(("image_size", "whole_picture"), ("fixed",)),
     }
     fixed: tuple[str, ...] = ()  # short for that role
+    augment_on: Literal["workers", "device"] = "workers"
     index: Index
     input_spec: InputSpec
     model_spec: DataSpec  # the data as the model knows it
@@ -86,6 +90,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         skip_unreadable: bool = False,
         sharding: Sharding | None = None,
         as_tuples: bool = False,
+        resident_gb: float | None = None,
     ) -> None:
         super().__init__()
         require_range("data.val_fraction", val_fraction, 0, 0.5)
@@ -96,16 +101,18 @@ class DataModule(Recorded, pl.LightningDataModule):
         require_range("data.batch_size", batch_size, 1)
         require_range("data.num_workers", num_workers, 0, 1024)
         require_range("data.epoch_batches", epoch_batches, 1)
+        require_range("data.resident_gb", resident_gb, 0)
         self.root = expand(root) if root else None
         self.val_root = expand(val_root) if val_root else None
         self.cache_dir = expand(cache_dir) if cache_dir else default_cache_dir()
         self._split_settings = (val_fraction, fold, num_folds, split_seed)
         self.batch_size = self.eval_batch_size = batch_size
         self.num_workers, self.epoch_batches, self.balanced = num_workers, epoch_batches, balanced
-        self.skip_unreadable, self.as_tuples = skip_unreadable, as_tuples
+        self.skip_unreadable, self.as_tuples, self.resident_gb = skip_unreadable, as_tuples, resident_gb
         self.sharding = sharding or Sharding()
         self.unreadable: dict[int, str] = {}  # the skipped rows that this process has met, with the reasons
         self.loads_quickly = False  # samples come ready from memory, so workers would only cost time
+        self._is_resident = False  # the train and val samples are on the device
         self._skipped_earlier: list[str] = []  # the reasons, from before the run was continued
         self._records: list[Record] = []  # of the run that this module continues or scores
         self._scores_everything = self._serves_task = False
@@ -125,6 +132,20 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def collate(self, samples: list[Sample]) -> Batch:
         return stack(samples)
+
+    def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
+        """What `load` and `collate` would give, if it can be had at once, as from a cache."""
+        return None
+
+    def augment_batch(self, batch: Batch, device: torch.device) -> Batch:
+        """With `augment_on` at `device`: move a training batch there and change it. Generators are seeded."""
+        return batch
+
+    def loading_remedies(self) -> list[str]:
+        """The settings that would shorten the wait for batches, the likeliest first."""
+        more = suitable_workers(self._device(), self._processes())
+        is_few = not (self.loads_quickly or self._is_resident) and self.workers() < more
+        return [f"--data.num_workers {more}"] if is_few else []
 
     def read_inputs(self, path: Path) -> Index:
         """List the samples to predict."""
@@ -276,6 +297,7 @@ class DataModule(Recorded, pl.LightningDataModule):
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         """Learn what the model needs, and match our classes to its own by name."""
         self.model_spec, self.input_spec, self._serves_task = model_spec, input_spec, True
+        self._is_resident = False
         ours = self.index.classes
         exact = {name: number for number, name in enumerate(model_spec.classes)}
         # A checkpoint may spell a class with a no-break space, which the readers make an ordinary one.
@@ -294,6 +316,9 @@ class DataModule(Recorded, pl.LightningDataModule):
     def target(self, row: int) -> int:
         """A sample's label, as the model numbers its classes."""
         return int(self.class_ids[self.index.labels[row]])
+
+    def targets(self, rows: Rows) -> torch.Tensor:
+        return torch.from_numpy(self.class_ids[self.index.labels[rows]])
 
     def serve_any_model(self) -> None:
         """Unless a `Task` has said what it needs, serve our own classes and the default preprocessing."""
@@ -314,7 +339,7 @@ class DataModule(Recorded, pl.LightningDataModule):
             chances = 1 / (counts[classes] * len(counts))
         draws = TrainBatches(rows, self.batch_size, run_seed(), shard, self.epoch_batches, chances)
         draws.set_epoch(self.trainer.current_epoch if self.trainer else 0)  # Lightning starts workers sooner
-        return self._loader(draws, stand_ins=rows if self.skip_unreadable else None)
+        return self._loader("train", draws, stand_ins=rows if self.skip_unreadable else None)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[DataLoader[Batch]]:
         return self.eval_loader("val") if ranks.anyone(self.count("val")) else []
@@ -327,19 +352,44 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def eval_loader(self, split: str) -> DataLoader[Batch]:
         self.serve_any_model()
-        rows = self.index.rows(split)
-        return self._loader(EvalBatches(rows, self.eval_batch_size, self._shard(), not self._serves_task))
+        draws = EvalBatches(
+            self.index.rows(split), self.eval_batch_size, self._shard(), not self._serves_task
+        )
+        return self._loader(split, draws)
 
-    def _loader(self, draws: TrainBatches | EvalBatches, stand_ins: Rows | None = None) -> DataLoader[Batch]:
+    def _loader(
+        self, split: str, draws: TrainBatches | EvalBatches, stand_ins: Rows | None = None
+    ) -> DataLoader[Batch]:
         if self.trainer:
             draws.stretch(ranks.maximum(len(draws)))
         load = partial(self.load, training=isinstance(draws, TrainBatches))
-        workers = 0 if self.loads_quickly and self.num_workers is None else self.workers()
-        batches = Batches(load, self.collate, self._receive, stand_ins)
+        batches = Batches(
+            load, self.collate, self._receive, stand_ins, self.load_batch if self._gathers() else None
+        )
+        if self._is_resident and split in STAGE_SPLITS["fit"]:
+            return make_loader(batches, draws, workers=0)
+        workers = self.num_workers
+        if workers is None:
+            workers = 0 if self.loads_quickly else min(self.workers(), len(draws))
         return make_loader(batches, draws, workers, pin=self._device().type == "cuda", persistent=True)
+
+    def _gathers(self) -> bool:
+        """Whether `load_batch` may be used: not if a subclass has changed what it stands for."""
+        hooks = {"load_batch", "load", "collate", "target"}
+        return "load_batch" in next(vars(cls) for cls in type(self).__mro__ if hooks & vars(cls).keys())
+
+    def keep_resident(self, arrays: Sequence[CachedArray]) -> bool:
+        """Keep the arrays that `load_batch` trains and validates from on the device, if they fit."""
+        if self._gathers():
+            log.info(f"Cache       {keep_resident(arrays, self._device(), self.resident_gb)}")
+        self._is_resident = arrays[0].resident is not None
+        return self._is_resident
 
     def _receive(self, batch: Batch) -> object:
         self.report_problems(batch)
+        if (seed := batch.pop("seed")) is not None and self.augment_on == "device":
+            reseed(seed, self._device())
+            batch = self.augment_batch(batch, self._device())
         if self._serves_task or not self.as_tuples:
             return batch
         inputs = batch["input"]
@@ -353,7 +403,15 @@ class DataModule(Recorded, pl.LightningDataModule):
     def workers(self) -> int:
         if self.num_workers is not None:
             return self.num_workers
-        return suitable_workers(self._device(), self.trainer.num_devices) if self.trainer else 0
+        return suitable_workers(self._device(), self._processes()) if self.trainer else 0
+
+    def idle_workers(self, shares: int) -> int:
+        """For work that runs beside no model, and is worth dividing into so many shares."""
+        workers = min(available_cores(self._processes()), shares)
+        return (workers if workers > 1 else 0) if self.num_workers is None else self.num_workers
+
+    def _processes(self) -> int:
+        return self.trainer.num_devices if self.trainer else 1
 
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")

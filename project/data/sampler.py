@@ -20,6 +20,7 @@ class Draw(NamedTuple):
 
     rows: list[int]
     sample_seeds: list[int] | None = None  # for augmentation; None outside training
+    seed: int | None = None  # for augmenting the batch as a whole
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ class TrainBatches(DistributedSampler[Draw]):
             start, stop = bounds[batch], bounds[batch + 1]
             # A process cannot sit a step out. With fewer samples left than processes, it repeats one.
             places = np.arange(start, max(stop, start + shard.size))[shard.rank :: shard.size] % self.samples
-            yield Draw(order[places].tolist(), seeds[places].tolist())
+            seed = derive_seed(self.step_seed(batch), "augment")
+            yield Draw(order[places].tolist(), seeds[places].tolist(), seed)
 
     def _bounds(self) -> list[int]:
         bounds = [*range(0, self.samples, self.joint_size), self.samples]

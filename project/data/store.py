@@ -8,16 +8,17 @@ import hashlib
 import math
 import os
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from project.core.errors import UserError, require
 from project.core.files import atomic, writing
@@ -27,15 +28,6 @@ COMMIT_SECONDS = 5.0
 MAX_LOOKUPS = 6
 ENTRY = np.dtype([("key", "S16"), ("offset", "<i8"), ("ndim", "u1"), ("shape", "<i8", 3)])
 Keys = NDArray[np.bytes_]
-
-
-class Encoder(Protocol):
-    """The frozen part of a model."""
-
-    width: int
-
-    def __call__(self, pixels: Tensor) -> Tensor: ...
-    def fingerprint(self) -> str: ...
 
 
 def make_key(*parts: object) -> bytes:
@@ -60,18 +52,19 @@ class Entries:
         self.files, self.dtype, self.file_ids, self.table = files, dtype, file_ids, table
         # Mapped now, because a mapping outlives the deletion of its file.
         # Read-only, because Linux refuses a writable copy of a file that is larger than its memory.
-        self._maps: dict[int, NDArray[np.uint8]] = {}
+        self.maps: dict[int, NDArray[np.uint8]] = {}
         for number in np.unique(file_ids[file_ids >= 0]).tolist():
             with suppress(FileNotFoundError):
-                self._maps[number] = np.memmap(files[number], np.uint8, "r").view(np.ndarray)
-        self.missing = np.flatnonzero(~np.isin(file_ids, list(self._maps)))
+                self.maps[number] = np.memmap(files[number], np.uint8, "r").view(np.ndarray)
+        self.holds = np.isin(file_ids, list(self.maps))
+        self.missing = np.flatnonzero(~self.holds)
 
     def get(self, place: int) -> NDArray[Any] | None:
         """A read-only view. `torch.tensor` copies it; `torch.from_numpy` would let a write crash."""
-        if (file_id := int(self.file_ids[place])) not in self._maps:
+        if (file_id := int(self.file_ids[place])) not in self.maps:
             return None
         _, offset, ndim, shape = self.table[place].item()
-        return np.ndarray(shape[:ndim], self.dtype, self._maps[file_id], offset)
+        return np.ndarray(shape[:ndim], self.dtype, self.maps[file_id], offset)
 
     def require_not_deleted(self, place: int) -> None:
         """A worker that is spawned maps the files anew, and cannot make what has gone by then."""
@@ -112,19 +105,24 @@ class Store:
             yield self.find(keys)
         raise UserError(f"What is cached in {self.folder} keeps vanishing. Choose another data.cache_dir.")
 
-    def fill(self, keys: Keys, make: Callable[[int], NDArray[np.number] | None]) -> Entries:
-        """Find the keys' arrays, after making those that are missing. None from `make` leaves a place out."""
+    def fill(self, keys: Keys, make: Callable[[list[int]], Iterable[NDArray[np.number] | None]]) -> Entries:
+        """Find the keys' arrays, after making those of the places that lack one. None leaves a place out."""
         left_out: set[int] = set()
         for entries in self.lookups(keys):
             if not (lacking := [place for place in entries.missing.tolist() if place not in left_out]):
                 break
             with self.writer() as add:
-                for place in lacking:
-                    if (array := make(place)) is None:
+                for place, array in zip(lacking, make(lacking), strict=True):
+                    if array is None:
                         left_out.add(place)
                     else:
                         add(keys[place], array)
         return entries
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(
+            next(path for path in (self.folder, *self.folder.parents) if path.exists())
+        ).free
 
     def _read_listing(self, listing: Path) -> NDArray[Any] | None:
         with suppress(OSError, ValueError, EOFError):  # what is damaged or gone is made again
@@ -147,6 +145,8 @@ class Store:
 class _Shard:
     def __init__(self, folder: Path, dtype: np.dtype[Any]) -> None:
         self.folder, self.dtype = folder, dtype
+        self._background = ThreadPoolExecutor(1)  # syncing a few seconds of pixels takes seconds itself
+        self._listing: Future[None] | None = None
         self._start()
 
     def _start(self) -> None:
@@ -168,21 +168,33 @@ class _Shard:
                 self._commit(self.file)
 
     def _commit(self, file: BinaryIO) -> None:
+        self._wait()
         if not self.path.exists():  # deleted: all that is still to come would be lost with it
             file.close()
             self._start()
             return
         file.flush()
-        os.fsync(file.fileno())
         self.listed, self.pending = np.concatenate([self.listed, np.array(self.pending, ENTRY)]), []
-        with atomic(self.path.with_suffix(".npy")) as listing:
-            np.save(listing, self.listed)
-        self.committed_at = time.monotonic()
+        self._listing, self.committed_at = self._background.submit(self._list, file), time.monotonic()
+
+    def _list(self, file: BinaryIO) -> None:
+        os.fsync(file.fileno())
+        try:
+            with atomic(self.path.with_suffix(".npy")) as listing:
+                np.save(listing, self.listed)
+        except UserError:
+            if self.path.exists():  # or else it was deleted meanwhile, which the next commit sees to
+                raise
+
+    def _wait(self) -> None:
+        if self._listing:
+            self._listing.result()
 
     def close(self) -> None:
         if self.file is not None:
-            with writing(self.path), self.file:
+            with writing(self.path), self.file, self._background:
                 self._commit(self.file)
+                self._wait()
 
 
 @dataclass

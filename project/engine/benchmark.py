@@ -16,6 +16,7 @@ from pytorch_lightning.utilities import CombinedLoader
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch.utils.flop_counter import FlopCounterMode
 
+from project.callbacks.throughput import loading_remedy
 from project.core.batches import count_samples
 from project.core.errors import require, require_range
 from project.core.machine import available_cores, peak_memory, synchronize
@@ -124,7 +125,7 @@ def benchmark(config: Config, training: bool, steps: int, warmup: int) -> dict[s
         **hardware(device),
     }
     result["bound_by"] = "data" if result["data_wait_share"] > DATA_BOUND else "compute"
-    result["advice"] = _advice(result, device, is_indexed(data))
+    result["advice"] = _advice(result, device, is_indexed(data), loading_remedy(trainer))
     return result
 
 
@@ -168,17 +169,12 @@ def hardware(device: torch.device) -> dict[str, Any]:
     }
 
 
-def _advice(result: dict[str, Any], device: torch.device, has_our_keys: bool) -> str:
+def _advice(result: dict[str, Any], device: torch.device, has_our_keys: bool, for_loading: str) -> str:
     waiting = f"{result['data_wait_share']:.0%} of the time is spent waiting for data"
-    if not has_our_keys:
-        remedy = "more workers, or cheaper loading" if result["bound_by"] == "data" else "mixed precision"
-        return f"Bound by {result['bound_by']}: {waiting}; try {remedy}."
     if result["bound_by"] == "data":
-        spare = device.type != "cpu" and result["workers"] + 1 < result["cores"] // result["processes"]
-        remedy = "raise data.num_workers, or " if spare else ""
-        return (
-            f"Bound by data: {waiting}; {remedy}cache the decoding (data.cache_pixels, data.cache_features)."
-        )
+        return f"Bound by data: {waiting}; try {for_loading or 'a machine with more cores'}."
+    if not has_our_keys:
+        return f"Bound by compute: {waiting}; try mixed precision."
     remedy = "a GPU" if device.type == "cpu" else "a larger data.batch_size"
     if result["mode"] == "train":
         remedy += "" if device.type == "cpu" else ", runtime.compile"

@@ -13,7 +13,6 @@ from project.callbacks.bars import counting
 from project.callbacks.figures import caption, image_grid
 from project.core.errors import UserError, collecting, some
 from project.core.files import expand, write_atomically
-from project.core.machine import available_cores
 from project.core.seeds import reseed
 from project.core.text import format_table, printable
 from project.data.index import SPLITS, Rows
@@ -79,13 +78,11 @@ def _read_everything(data: DataModule) -> list[Finding]:
     by_class = rows[np.argsort(data.index.labels[rows], kind="stable")]
     pictured = set(by_class[np.linspace(0, len(rows) - 1, min(SHEET_IMAGES, len(rows))).astype(int)].tolist())
     slow = data.spec.window is not None  # a single video is worth a worker
-    workers = min(available_cores(), len(rows) // (1 if slow else ROWS_PER_WORKER))
+    workers = data.idle_workers(len(rows) // (1 if slow else ROWS_PER_WORKER))
     draws = np.array_split(rows, max(len(rows) // (1 if slow else 16), 1))
     findings: list[Finding] = []
     with counting("Reading", len(rows)) as report:
-        for found in make_loader(
-            _Inspection(data, pictured), draws, data.num_workers or workers * (workers > 1)
-        ):
+        for found in make_loader(_Inspection(data, pictured), draws, workers):
             findings += found
             report(len(findings))
     for finding in findings:

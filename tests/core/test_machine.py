@@ -15,6 +15,7 @@ SRUN = {"SLURM_NTASKS": "4", "SLURM_CPUS_PER_TASK": "8"}
     ("cores", "variables", "files", "workers"),
     [
         (32, {}, {}, 7),
+        (128, {}, {}, 31),
         (8, SRUN, {}, 7),
         (32, SRUN, {}, 7),
         (8, SRUN | {"TORCHELASTIC_RUN_ID": "0"}, {}, 1),

@@ -165,7 +165,7 @@ def test_a_deletion_loses_only_what_was_made_before_it(monkeypatch):
     monkeypatch.setattr("project.data.store.COMMIT_SECONDS", -1)
     delete_cache_at(monkeypatch, _Shard, "add", [2])
     made = []
-    entries = Store(Path("cache"), np.int64).fill(KEYS, lambda place: made.append(place) or np.full(1, place))
+    entries = Store(Path("cache"), np.int64).fill(KEYS, lambda places: made.extend(places) or np.c_[places])
     assert [entries.get(place).item() for place in range(4)] == [0, 1, 2, 3]
     assert made == [0, 1, 2, 3, 0, 1]
 
@@ -173,7 +173,7 @@ def test_a_deletion_loses_only_what_was_made_before_it(monkeypatch):
 def test_a_cache_that_keeps_vanishing_is_named(monkeypatch):
     delete_cache_at(monkeypatch, _Shard, "close", range(100))
     with pytest.raises(UserError, match=r"keeps vanishing.*data\.cache_dir"):
-        Store(Path("cache"), np.int64).fill(KEYS, np.ones(4).__getitem__)
+        Store(Path("cache"), np.int64).fill(KEYS, lambda places: np.c_[places])
 
 
 def test_the_index_of_shards_survives_a_deletion(monkeypatch):
@@ -207,7 +207,7 @@ def test_a_worker_that_is_spawned_after_a_deletion_blames_no_sample(kind):
 
 def test_a_cache_file_may_be_larger_than_memory():
     store = Store(Path("cache"), np.int64)
-    store.fill(KEYS, lambda place: np.full(2, place))
+    store.fill(KEYS, lambda places: np.c_[places, places])
     (path,) = store.folder.glob("*.bin")
     os.truncate(path, 2**40)  # a hole, which takes no space
     try:

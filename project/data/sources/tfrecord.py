@@ -50,7 +50,9 @@ class TFRecordShards(Source):
         if len(missing := store.find(keys).missing):
             log.info(f"Indexing {len(missing):,} shards, once.")
         # The first row keeps the array of an empty shard from being empty.
-        tables = store.fill(keys, lambda place: np.array([(0, 0), *_scan(root / shards[place])]))
+        tables = store.fill(
+            keys, lambda places: (np.array([(0, 0), *_scan(root / shards[n])]) for n in places)
+        )
         names, labels, splits = [], [], []
         for place, shard in enumerate(shards):
             split = next(

@@ -2,11 +2,12 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from statistics import fmean
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -17,16 +18,20 @@ from project.core.construct import describe, is_plain, source_code
 from project.core.errors import UnreadableError, require
 from project.core.seeds import derive_seed, reseed
 from project.data.augment import SPARE, apply_augment, takes_whole_picture
-from project.data.images import ImageFile, covering_size, resize, to_tensor
+from project.data.encoder import Encoder
+from project.data.gather import CachedArray
+from project.data.images import ImageFile, covering_size, resize, stack_pixels, to_tensor
 from project.data.index import SPLITS, Index, Rows
-from project.data.loader import Batches, Sample, make_loader, stack
+from project.data.loader import Batches, Sample, handover_size, make_loader
 from project.data.sampler import EvalBatches, Shard
 from project.data.sources.source import Source
-from project.data.store import CacheJob, Encoder, Entries, Store, make_key
+from project.data.store import CacheJob, Entries, Store, make_key
 from project.spec import Batch, InputSpec
 from project.tasks.image.drafts import draft
+from project.tasks.image.on_device import canvas_size, on_canvas
 
-ENCODE_BATCH = 16
+ROWS_PER_WORKER = 100  # fewer are decoded sooner than a worker starts
+MEASURED_FILES = 32
 
 
 class Images(Protocol):
@@ -38,11 +43,14 @@ class Images(Protocol):
     augment: Callable[[Tensor], Tensor] | None
     cache_dir: Path
     cache_views: int
+    augment_on: Literal["workers", "device"]
 
     def open(self, row: int) -> AbstractContextManager[ImageFile]: ...
     def pixels(self, row: int, training: bool = False) -> Tensor: ...
     def report_problems(self, batch: Batch) -> None: ...
     def workers(self) -> int: ...
+    def idle_workers(self, shares: int) -> int: ...
+    def keep_resident(self, arrays: Sequence[CachedArray]) -> bool: ...
 
 
 class ImageCache:
@@ -67,29 +75,18 @@ class ImageCache:
     def job(self) -> CacheJob:
         raise NotImplementedError
 
-    def get(self, row: int, training: bool) -> Tensor | None:
+    def get(self, row: int, training: bool) -> Sample | None:
         """None for a row that has to be decoded, such as a test image after `fit`."""
-        return None if self.first[row] < 0 else self._get(row, training)
-
-    def _get(self, row: int, training: bool) -> Tensor | None:
         raise NotImplementedError
 
-    def _use(self, entries: Entries) -> None:
-        self.entries = entries
-
-    def _load(self, place: int) -> Sample:
+    def gather(self, rows: Rows, seeds: list[int] | None) -> Batch | None:
+        """The same for a batch, with its samples' seeds in training. None if it must be loaded one by one."""
         raise NotImplementedError
 
     def _receive(self, batch: Batch) -> Batch:
         lost = {int(self.rows[place]): reason for place, reason in batch.get("unreadable", {}).items()}
         self.data.report_problems(batch | {"unreadable": lost})
         return batch
-
-    def _batches(self, places: Rows, batch_size: int) -> Iterator[tuple[list[int], Tensor]]:
-        batches, draws = Batches(self._load, stack, self._receive), EvalBatches(places, batch_size, Shard())
-        for batch in make_loader(batches, draws, self.data.workers()):
-            if len(batch["index"]):
-                yield batch["index"].tolist(), batch["input"]
 
 
 class CachedFeatures(ImageCache):
@@ -108,65 +105,144 @@ class CachedFeatures(ImageCache):
         store = Store(self.data.cache_dir / "features", np.float32, self._encoder.fingerprint())
         return CacheJob("features", store, self.keys, self._encoder.width * 4, self._produce, self._use)
 
-    def _get(self, row: int, training: bool) -> Tensor:
+    def get(self, row: int, training: bool) -> Sample | None:
+        if self.first[row] < 0:
+            return None
         place = self.first[row] + (random.randint(0, self.extra_views) if training else 0)
         if (features := self.entries.get(place)) is None:
             self.entries.require_not_deleted(place)
             self.data.pixels(row)  # raises, with the reason why it was not cached
             raise UnreadableError(f"{self.data.index.path(row)} could not be read when it was to be cached.")
-        return torch.tensor(features)
+        return {"input": torch.tensor(features)}
+
+    def gather(self, rows: Rows, seeds: list[int] | None) -> Batch | None:
+        if (places := self.first[rows]).min() < 0:
+            return None
+        if seeds and self.extra_views and self.data.augment_on == "device":
+            places += np.array(seeds) % (self.extra_views + 1)
+        elif seeds and self.extra_views:  # as `get` draws them
+            places += [random.Random(seed).randint(0, self.extra_views) for seed in seeds]
+        return {"input": self.features.take(places)} if self.features.holds(places) else None
+
+    def _use(self, entries: Entries) -> None:
+        self.entries = entries
+        self.features = CachedArray(entries, np.arange(len(self.keys)), [self._encoder.width])
+        self.data.keep_resident([self.features])
 
     def _load(self, place: int) -> Sample:
         row = self.rows[place]
-        view = int(place - self.first[row])
-        reseed(derive_seed(self.data.index.name(row), view))  # not the run's seed, so that runs share views
+        if view := int(place - self.first[row]):
+            reseed(
+                derive_seed(self.data.index.name(row), view)
+            )  # not the run's seed, so that runs share views
         return {"input": self.data.pixels(row, training=view > 0)}
 
-    def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[Any]]]:
-        for done, pixels in self._batches(places, ENCODE_BATCH):
-            # Kernels round by the batch's size. A fixed one makes an interrupted build equal a whole one.
-            features = self._encoder(pixels[torch.arange(ENCODE_BATCH) % len(done)])
-            yield from zip(done, features[: len(done)].numpy(), strict=True)
+    def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[np.float32]]]:
+        encoder, workers = self._encoder, self.data.workers()
+        size = handover_size(3 * math.prod(self.data.input_spec.size or ()), len(places), workers)
+        batches, draws = Batches(self._load, _stacked, self._receive), EvalBatches(places, size, Shard())
+        loader = make_loader(batches, draws, min(workers, len(draws)), pin=encoder.device.type == "cuda")
+        for done, features in encoder.stream(
+            (batch["index"].tolist(), batch.get("input")) for batch in loader
+        ):
+            yield from zip(done, features, strict=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_encoder": None}  # a spawned worker needs no model
 
 
 class CachedPixels(ImageCache):
-    """Evaluation's exact view, or for training the whole image at a size that leaves room to crop."""
+    """Evaluation's exact view, or for training the whole image at a size that leaves room to crop.
+
+    For the device, that is its canvas, followed by its true shape.
+    """
 
     def __init__(self, data: Images, rows: Rows) -> None:
+        assert data.input_spec.size is not None
+        self.size, self.on_device = data.input_spec.size, data.augment_on == "device"
         self.whole = takes_whole_picture(data.augment)
-        super().__init__(data, rows, [["plain"], [("whole", SPARE) if self.whole else "plain"]])
+        roomy = ("canvas" if self.on_device else "whole", SPARE)
+        super().__init__(data, rows, [["plain"], [roomy if self.whole else "plain"]])
+        self.is_whole = self.trains[self.rows] & self.whole
+        self.gathers_training = self.on_device or data.augment is None  # workers augment one by one
 
     def job(self) -> CacheJob:
         spec = self.data.input_spec
         recipe = (spec.size, spec.crop, spec.crop_mode, spec.interpolation, spec.mean)
         store = Store(self.data.cache_dir / "pixels", np.uint8, *recipe)
-        room = np.where(self.trains[self.rows] & self.whole, 4 / 3 / SPARE**2, 1)
-        return CacheJob(
-            "pixels", store, self.keys, 3 * math.prod(spec.size or ()) * room, self._produce, self._use
-        )
+        self.entry_bytes = 3 * np.where(self.is_whole, self._whole_pixels(), math.prod(self.size))
+        return CacheJob("pixels", store, self.keys, self.entry_bytes, self._produce, self._use)
 
-    def _get(self, row: int, training: bool) -> Tensor | None:
-        stored = self.entries.get(self.first[row])
+    def get(self, row: int, training: bool) -> Sample | None:
+        if training and self.on_device:
+            batch = self.gather(np.array([row]), [0])
+            return batch and {key: value[0].cpu() for key, value in batch.items()}
+        stored = self.entries.get(self.first[row]) if self.first[row] >= 0 else None
         if stored is None or training != self.trains[row]:
             return None
-        assert self.data.input_spec.size is not None
         pixels = torch.tensor(stored).permute(2, 0, 1)
-        return apply_augment(self.data.augment, pixels, self.data.input_spec.size) if training else pixels
+        return {"input": apply_augment(self.data.augment, pixels, self.size) if training else pixels}
+
+    def gather(self, rows: Rows, seeds: list[int] | None) -> Batch | None:
+        places, array = self.first[rows], self.canvases if seeds and self.whole else self.views
+        if (seeds and not self.gathers_training) or not array.holds(places):
+            return None
+        batch = {"input": array.take(places).permute(0, 3, 1, 2)}
+        return batch if array is self.views else batch | {"shape": self.shapes.take(places).view(torch.int64)}
+
+    def _use(self, entries: Entries) -> None:
+        self.entries, canvases = entries, np.flatnonzero(self.is_whole & self.on_device)
+        self.views = CachedArray(entries, np.flatnonzero(~self.is_whole), (*self.size, 3))
+        self.canvases = CachedArray(entries, canvases, (*canvas_size(self.size), 3))
+        self.shapes = CachedArray(entries, canvases, [16], skip=self.canvases.item_bytes)
+        if self.gathers_training and self.data.keep_resident([self.views, self.canvases]):
+            self.shapes.keep_on(torch.device("cpu"))
+
+    def _whole_size(self, opened: ImageFile) -> tuple[int, int]:
+        roomy = covering_size(opened.height, opened.width, replace(self.data.input_spec, crop=SPARE))
+        return roomy if roomy[0] < opened.height else (opened.height, opened.width)
+
+    def _whole_pixels(self) -> float:
+        """In one whole image, on average."""
+        rows, sizes = self.rows[self.is_whole], []
+        for row in () if self.on_device else rows[:: len(rows) // MEASURED_FILES + 1]:
+            with suppress(UnreadableError), self.data.open(row) as opened:
+                sizes.append(math.prod(self._whole_size(opened)))
+        return fmean(sizes or [math.prod(canvas_size(self.size))])
 
     def _load(self, place: int) -> Sample:
         row = self.rows[place]
-        if not (self.whole and self.trains[row]):
-            return {"input": self.data.pixels(row)}
+        if not self.is_whole[place]:
+            return {"input": self.data.pixels(row).permute(1, 2, 0)}
         with self.data.open(row) as opened:
-            height, width = covering_size(
-                opened.height, opened.width, replace(self.data.input_spec, crop=SPARE)
-            )
-            pixels = to_tensor(draft(opened, opened.height / height))
-        return {"input": resize(pixels, (height, width)) if height < opened.height else pixels}
+            if self.on_device:
+                pixels, shape = on_canvas(opened, self.size).values()
+                return {"input": torch.cat([pixels.permute(1, 2, 0).flatten(), shape.view(torch.uint8)])}
+            size = self._whole_size(opened)
+            return {"input": resize(to_tensor(draft(opened, opened.height / size[0])), size).permute(1, 2, 0)}
 
-    def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[Any]]]:
-        for (place,), pixels in self._batches(places, 1):
-            yield place, pixels[0].permute(1, 2, 0).numpy()
+    def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+        workers = self.data.idle_workers(len(places) // ROWS_PER_WORKER)
+        draws = EvalBatches(places, handover_size(self.entry_bytes.mean(), len(places), workers), Shard())
+        for batch in make_loader(
+            Batches(self._load, _joined, self._receive), draws, min(workers, len(draws))
+        ):
+            start = 0
+            for place, shape in zip(batch["index"].tolist(), batch.get("shapes", ()), strict=True):
+                yield (
+                    place,
+                    batch["input"].numpy()[start : (start := start + math.prod(shape))].reshape(shape),
+                )
+
+
+def _stacked(samples: list[Sample]) -> Batch:
+    return {"input": stack_pixels([sample["input"] for sample in samples])}
+
+
+def _joined(samples: list[Sample]) -> Batch:
+    """Arrays of any shapes in one tensor, since each tensor that a worker hands over costs system calls."""
+    arrays = [sample["input"] for sample in samples]
+    return {
+        "input": torch.cat([array.flatten() for array in arrays]),
+        "shapes": [tuple(a.shape) for a in arrays],
+    }

@@ -47,6 +47,9 @@ class DaliImageData(ImageData):
                 crops_at_random(self.augment) and not self.augment.changes,  # type: ignore[union-attr]
                 "DaliImageData needs an Augment that crops, and that changes no colours.",
             )
+            require(
+                self.augment_on == "workers", "DALI crops while it decodes. Set --data.augment_on workers."
+            )
             require(self.decode_on == "cpu" or torch.cuda.is_available(), "data.decode_on: there is no GPU.")
         super().setup(stage)
 

@@ -3,14 +3,16 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from project.core.batches import send
 from project.core.errors import UnreadableError, require_range
 from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
+from project.data.encoder import Encoder
 from project.data.folders import suffix_of
 from project.data.images import (
     HEIC_SUFFIXES,
@@ -27,15 +29,17 @@ from project.data.images import (
 from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.module import DataModule
+from project.data.sampler import Draw
 from project.data.sources.class_folders import ClassFolders
 from project.data.sources.manifest import Manifest, read_inputs
 from project.data.sources.source import Source, recognise
 from project.data.sources.tfrecord import TFRecordShards
 from project.data.splits import TRAIN
-from project.data.store import CacheJob, Encoder
+from project.data.store import CacheJob
 from project.spec import Batch, DataSpec, InputSpec, height_and_width
 from project.tasks.image.cache import CachedFeatures, CachedPixels, ImageCache
 from project.tasks.image.drafts import draft
+from project.tasks.image.on_device import augment_images, on_canvas, require_batch_transform
 
 log = logging.getLogger(__name__)
 PROBED_FILES = 2000
@@ -53,6 +57,7 @@ class ImageData(DataModule):
         cache_pixels: Decode each image once, and keep its pixels at the size that training needs.
         label_offset: The number of the first class in TFRecord shards. ImageNet's count from 1.
         source: Your own layout or format. Unset, it is recognised.
+        augment_on: `workers` augment images one by one; the `device` does it by the batch.
     """
 
     demo_name = "digits-1"
@@ -67,13 +72,16 @@ class ImageData(DataModule):
         cache_pixels: bool = False,
         label_offset: int = 0,
         source: Source | None = None,
+        augment_on: Literal["workers", "device"] = "workers",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_range("data.cache_views", cache_views, 0, 1000)
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture = whole_picture
-        self.augment = augment
+        self.augment, self.augment_on = augment, augment_on
+        if augment_on == "device":
+            require_batch_transform(augment)
         self.cache_features = cache_features
         self.cache_views = cache_views
         self.cache_pixels = cache_pixels
@@ -141,8 +149,34 @@ class ImageData(DataModule):
         return hashlib.blake2b(content).digest() if isinstance(content, bytes) else super().digest(row)
 
     def load(self, row: int, training: bool) -> Sample:
-        cached = self.cache.get(row, training) if self.cache else None
-        return {"input": self.pixels(row, training) if cached is None else cached, "target": self.target(row)}
+        sample = self.cache.get(row, training) if self.cache else None
+        return (sample or self._uncached(row, training)) | {"target": self.target(row)}
+
+    def _uncached(self, row: int, training: bool) -> Sample:
+        if not (training and self.augment_on == "device"):
+            return {"input": self.pixels(row, training)}
+        if not takes_whole_picture(self.augment):
+            return {"input": self.pixels(row)}
+        assert self.input_spec.size is not None
+        with self.open(row) as opened:
+            return on_canvas(opened, self.input_spec.size)
+
+    def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
+        batch = self.cache.gather(rows, draw.sample_seeds) if self.cache else None
+        return batch and batch | {"target": self.targets(rows)}
+
+    def augment_batch(self, batch: Batch, device: torch.device) -> Batch:
+        if self.augment is None or batch["input"].ndim == 2:  # cached features
+            return batch
+        assert self.input_spec.size is not None
+        pixels, shapes = send(batch["input"], device), batch.pop("shape", None)
+        return batch | {"input": augment_images(self.augment, pixels, shapes, self.input_spec.size)}
+
+    def loading_remedies(self) -> list[str]:
+        remedies = [] if self.cache else ["--data.cache_pixels true"]
+        if self.augment and self.augment_on == "workers" and not isinstance(self.cache, CachedFeatures):
+            remedies.append("--data.augment_on device")
+        return remedies + super().loading_remedies()
 
     def collate(self, samples: list[Sample]) -> Batch:
         inputs = [sample.pop("input") for sample in samples]

@@ -3,7 +3,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,10 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms import v2
 
+from project.core.batches import send
 from project.core.construct import describe
 from project.core.errors import UnreadableError, require, require_range
 from project.core.palette import class_colours
 from project.core.roles import Roles
+from project.data.augment import coin_flips, in_chunks
+from project.data.crops import Crops
 from project.data.images import resize, stack_pixels, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample
@@ -41,6 +44,7 @@ class SegmentationData(DataModule):
         color_jitter: How far an image's brightness, contrast and saturation vary, as a share.
         ignore_index: The mask value of pixels that are neither trained on nor scored.
         mask_values: For masks that hold no class numbers: a class for each value or colour, or null.
+        augment_on: `workers` augment samples one by one; the `device` does it by the batch.
     """
 
     demo_name = "shapes-1"
@@ -57,6 +61,7 @@ class SegmentationData(DataModule):
         ignore_index: int | None = 255,
         mask_values: MaskValues | None = None,
         batch_size: int = 4,
+        augment_on: Literal["workers", "device"] = "workers",
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
@@ -69,7 +74,7 @@ class SegmentationData(DataModule):
         self.chosen_source, self.source = source, source or MaskFolders()
         self.size = height_and_width(image_size, "data.image_size")
         self.crop_size = height_and_width(crop_size, "data.crop_size")
-        self.scale_range, self.flip = scale_range, flip
+        self.scale_range, self.flip, self.augment_on = scale_range, flip, augment_on
         self.jitter = v2.ColorJitter(color_jitter, color_jitter, color_jitter) if color_jitter else None
         self.ignore_index, self.mask_values = ignore_index, mask_values
         self.mask_classes: MaskClasses | None = None
@@ -167,7 +172,11 @@ class SegmentationData(DataModule):
         if self.input_spec.size:
             image = resize(image, self.input_spec.size)
         if smaller is not None:
-            image, target = self._augment(image, _resize_mask(smaller, image.shape[1:]))
+            target = _resize_mask(smaller, image.shape[1:])
+            # For the device, half as many bytes of labels travel.
+            image, target = (
+                (image, target.int()) if self.augment_on == "device" else self._augment(image, target)
+            )
         return {"input": image, "target": target, "size": size}
 
     def _augment(self, image: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -181,6 +190,24 @@ class SegmentationData(DataModule):
             image, target = image.flip(-1), target.flip(-1)
         return self.jitter(image) if self.jitter and image.dtype == torch.uint8 else image, target
 
+    def augment_batch(self, batch: Batch, device: torch.device) -> Batch:
+        """What `_augment` does for one sample."""
+        whole = batch.pop("shape")
+        draws = torch.rand(len(whole), 3, dtype=torch.float64, device="cpu").numpy()
+        sizes = np.minimum(self.crop_size or whole, whole)
+        scales = np.maximum(np.interp(draws[:, 0], (0, 1), self.scale_range), (sizes / whole).max(1))
+        lengths = np.rint(sizes / scales[:, None]).astype(np.int64).clip(1, whole)
+        starts = (draws[:, 1:] * (whole - lengths + 1)).astype(np.int64)
+        crops = Crops(starts, lengths, sizes, coin_flips(len(whole), self.flip))
+        images = crops.of_images(send(batch["input"], device))
+        if self.jitter and images.dtype == torch.uint8:
+            images = torch.cat(in_chunks(self.jitter, images))
+        return batch | {"input": images, "target": crops.of_masks(send(batch["target"], device))}
+
+    def loading_remedies(self) -> list[str]:
+        moves = self.jitter and self.augment_on == "workers"  # crops alone are cheaper than their transfer
+        return super().loading_remedies() + (["--data.augment_on device"] if moves else [])
+
     def collate(self, samples: list[Sample]) -> Batch:
         """Training samples that are smaller than the others are padded with ignored pixels."""
         height, width = (max(sample["input"].shape[side] for sample in samples) for side in (1, 2))
@@ -191,11 +218,15 @@ class SegmentationData(DataModule):
             if sample["target"] is not None:
                 targets.append(F.pad(sample["target"], padding, value=BLANK))
         batch = {"input": stack_pixels(images), "size": samples[0]["size"]}
+        if self.augment_on == "device":
+            batch["shape"] = np.array([sample["input"].shape[1:] for sample in samples])
         return batch | ({"target": torch.stack(targets)} if targets else {})
 
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:
         """The image is tinted with its classes' colours, which shows whether the mask is aligned."""
-        sample = self.load(row, training=self.index.splits[row] == TRAIN)
+        sample = self.load(row, training=(training := self.index.splits[row] == TRAIN))
+        if training and self.augment_on == "device":
+            sample["input"], sample["target"] = self._augment(sample["input"], sample["target"].long())
         image = sample["input"]
         if image.dtype == torch.uint8:
             labels = _resize_mask(sample["target"], image.shape[1:])

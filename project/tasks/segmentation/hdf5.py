@@ -130,7 +130,7 @@ class HDF5Fields(DenseSource):
             except UnreadableError:  # it is reported when it is loaded
                 return None
 
-        entries = store.fill(keys, own_range)
+        entries = store.fill(keys, lambda places: map(own_range, places))
         found = [bounds for place in range(len(keys)) if (bounds := entries.get(place)) is not None]
         if not found:
             self.load_input(index, rows[0])  # raises, with the reason

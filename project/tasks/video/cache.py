@@ -1,23 +1,29 @@
 """Work on videos that is done once: reading their timing, and a frozen extractor's features."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import IterableDataset, get_worker_info
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
+from project.core.batches import send
 from project.core.errors import UnreadableError
+from project.data.encoder import Encoder
+from project.data.gather import CachedArray
 from project.data.index import Index, Rows
-from project.data.loader import make_loader
+from project.data.loader import HANDOVER_BYTES, make_loader
 from project.data.module import DataModule
-from project.data.store import CacheJob, Encoder, Entries, Store, make_key
+from project.data.store import CacheJob, Entries, Store, make_key
 from project.tasks.video.decoding import Timing
 from project.tasks.video.steps import Steps, is_video_file, timing_of, video_identity
 
 log = logging.getLogger(__name__)
+VIDEOS_PER_WORKER = 16
 
 
 def _keys(index: Index, rows: Rows, *more: object) -> NDArray[np.bytes_]:
@@ -27,21 +33,32 @@ def _keys(index: Index, rows: Rows, *more: object) -> NDArray[np.bytes_]:
 def cached_timings(data: DataModule) -> Entries:
     """The timing of each row that is a video file. Any row that cannot be read is reported."""
     index, store = data.index, Store(data.cache_dir / "timing", np.float64)
-    keys = _keys(index, np.arange(len(index)))
-    missing = store.find(keys).missing.tolist()
-    if sum(is_video_file(index.path(row)) for row in missing) > 200:
-        log.info(f"Reading the timing of {len(missing):,} videos, once.")
 
-    def read(row: int) -> Timing | None:
+    def read(rows: list[int]) -> Iterator[Timing | None]:
+        files = sum(is_video_file(index.path(row)) for row in rows)
+        if files > 200:
+            log.info(f"Reading the timing of {files:,} videos, once.")
+        workers = min(data.idle_workers(files // VIDEOS_PER_WORKER), files)
+        for row, found in zip(rows, make_loader(_Timings(index), rows, workers), strict=True):
+            if isinstance(found, str):
+                data.note_unreadable(row, found)
+            # That of frame folders and features is quickly found, and depends on settings.
+            yield found if not isinstance(found, str) and is_video_file(index.path(row)) else None
+
+    return store.fill(_keys(index, np.arange(len(index))), read)
+
+
+class _Timings(Dataset[Timing | str]):
+    """A row's timing, or why it has none."""
+
+    def __init__(self, index: Index) -> None:
+        self.index = index
+
+    def __getitem__(self, row: int) -> Timing | str:
         try:
-            timing = timing_of(index.path(row), 1, None)
+            return timing_of(self.index.path(row), 1, None)
         except UnreadableError as error:
-            data.note_unreadable(row, str(error))
-            return None
-        # That of frame folders and features is quickly found, and depends on settings.
-        return timing if is_video_file(index.path(row)) else None
-
-    return store.fill(keys, read)
+            return str(error)
 
 
 class CachedVideos:
@@ -59,7 +76,10 @@ class CachedVideos:
         store = Store(
             data.cache_dir / "features", np.float32, "video", encoder.fingerprint(), data.input_spec
         )
-        sizes = np.array([len(self.steps(row)) for row in self.rows.tolist()]) * encoder.width * 4
+        steps = [self.steps(row) for row in self.rows.tolist()]
+        self.lengths, self.width = np.array([len(own) for own in steps], np.int64), encoder.width
+        self.durations = np.array([own.duration for own in steps])
+        sizes = self.lengths * self.width * 4
         keys = _keys(data.index, self.rows, frame_rate)
         return CacheJob(
             "features", store, keys, sizes, lambda places: self._produce(places, encoder), self._use
@@ -76,37 +96,52 @@ class CachedVideos:
             raise UnreadableError(f"{self.data.index.path(row)} could not be decoded.")  # by another process
         return features
 
+    def gather(self, rows: Rows, starts: Rows, lengths: Rows) -> Tensor:
+        """(B, T, D): a window of each row, with zeros after the shorter ones."""
+        steps = np.arange(lengths.max())
+        padding = steps >= lengths[:, None]
+        within = np.where(padding, 0, starts[:, None] + steps).ravel()
+        features = self.features.take(self.places[rows].repeat(len(steps)), within).view(*padding.shape, -1)
+        return (
+            features.masked_fill_(send(padding[..., None], features.device), 0) if padding.any() else features
+        )
+
     def _use(self, entries: Entries) -> None:
         self.entries = entries
+        self.features = CachedArray(entries, np.arange(len(self.rows)), [self.width], self.lengths)
+        self.data.keep_resident([self.features])
 
     def _produce(self, places: Rows, encoder: Encoder) -> Iterator[tuple[int, NDArray[Any]] | None]:
-        begun: dict[int, list[NDArray[Any]]] = {}
-        for row, piece in make_loader(_Pieces(self.steps, self.rows[places]), None, self.data.workers()):
-            if isinstance(piece, torch.Tensor):
-                begun.setdefault(row, []).append(encoder(piece).numpy())
-                yield None
-            elif piece is None:
-                yield int(self.places[row]), np.concatenate(begun.pop(row))
-            else:
-                begun.pop(row, None)
-                self.data.note_unreadable(row, piece)
+        frames = int(HANDOVER_BYTES / (3 * math.prod(self.data.input_spec.size or ())))
+        pieces, workers = (
+            _Pieces(self.steps, self.rows[places], frames),
+            min(self.data.workers(), len(places)),
+        )
+        begun: dict[int, list[NDArray[np.float32]]] = {}
+        loader = make_loader(pieces, None, workers, pin=encoder.device.type == "cuda")
+        for (row, ends, failure), features in encoder.stream(loader):
+            begun.setdefault(row, []).append(features)
+            parts = begun.pop(row) if ends else []
+            if failure:
+                self.data.note_unreadable(row, failure)
+            yield (int(self.places[row]), np.concatenate(parts)) if ends and not failure else None
 
 
 class _Pieces(IterableDataset[Any]):
-    """Each video's pieces, and then None or the reason for a failure. Workers take videos in turn."""
+    """Each video's pieces, then its end. A tag is the row, whether it ends, and why it has failed."""
 
-    def __init__(self, steps: Callable[[int], Steps], rows: Rows) -> None:
-        self.steps, self.rows = steps, rows
+    def __init__(self, steps: Callable[[int], Steps], rows: Rows, frames: int) -> None:
+        self.steps, self.rows, self.frames = steps, rows, frames
 
-    def __iter__(self) -> Iterator[tuple[int, torch.Tensor | str | None]]:
+    def __iter__(self) -> Iterator[tuple[tuple[int, bool, str], Tensor | None]]:
         worker = get_worker_info()
         for row in (self.rows[worker.id :: worker.num_workers] if worker else self.rows).tolist():
+            failure = ""
             try:
-                yield from ((row, piece) for piece in self.steps(row))
+                yield from (((row, False, ""), piece) for piece in self.steps(row).pieces(self.frames))
             except UnreadableError as error:
-                yield row, str(error)
-            else:
-                yield row, None
+                failure = str(error)
+            yield (row, True, failure), None
 
 
 def cached_strip(data: DataModule, steps: Steps, row: int, count: int, height: int) -> NDArray[np.uint8]:

@@ -17,15 +17,17 @@ from project.core.errors import UnreadableError, UserError, require, require_ran
 from project.core.roles import Roles
 from project.core.text import plain_label
 from project.data.augment import SPARE, apply_augment, takes_whole_picture
+from project.data.encoder import Encoder
 from project.data.images import covering_size, stack_pixels, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.module import DataModule
 from project.data.record import hashes
+from project.data.sampler import Draw
 from project.data.sources.class_folders import ClassFolders
 from project.data.sources.manifest import Manifest, read_inputs
 from project.data.sources.source import Source, recognise
-from project.data.store import CacheJob, Encoder, Entries
+from project.data.store import CacheJob, Entries
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 from project.tasks.video import segments
 from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
@@ -161,6 +163,7 @@ class VideoData(DataModule):
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)
         self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
+        self._labels: dict[int, NDArray[np.int64]] = {}
         self._ids = dict(zip(self.index.classes, self.class_ids.tolist(), strict=False))
         if not len(self.index.rows("predict")):
             kinds = ("one label for each video", "timed segments")
@@ -230,6 +233,36 @@ class VideoData(DataModule):
         start = min(max(inside - random.randrange(window), 0), length - window)
         return start, start + window
 
+    def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
+        if not (self.cache and self.cache.features.holds(places := self.cache.places[rows])):
+            return None
+        whole, starts, seeds = (
+            self.cache.lengths[places],
+            np.zeros(len(rows), np.int64),
+            draw.sample_seeds or [],
+        )
+        lengths = whole.clip(max=self.window) if seeds else whole
+        labels = [self._kept_labels(row) for row in draw.rows] if self.has_segments else []
+        for place in np.flatnonzero(lengths < whole).tolist():
+            random.seed(seeds[place])  # for the window that `load` would choose
+            starts[place] = self._choose_window(int(whole[place]), labels[place] if labels else None)[0]
+        windows = [
+            torch.from_numpy(own[start:][:length])
+            for own, start, length in zip(labels, starts, lengths, strict=False)
+        ]
+        return {
+            "input": self.cache.gather(rows, starts, lengths),
+            "target": pad_sequence(windows, True, BLANK) if labels else self.targets(rows),
+            "length": torch.from_numpy(lengths),
+            "host_length": lengths,
+            "duration": self.cache.durations[places],
+        }
+
+    def _kept_labels(self, row: int) -> NDArray[np.int64]:
+        if row not in self._labels:
+            self._labels[row] = self.step_labels(row, self.steps(row))
+        return self._labels[row]
+
     def _input(self, row: int, steps: Steps, start: int, stop: int, training: bool) -> Tensor | Steps:
         if self.model_spec.encoded:
             features = np.array(read_features(steps.path)[start:stop], np.float32)
@@ -261,6 +294,7 @@ class VideoData(DataModule):
             "target": pad_sequence(targets, True, BLANK) if dense else torch.tensor(targets),
             # No tensor, so that it is neither rounded with the inputs nor sent to a device without float64.
             "duration": np.array(durations),
+            "host_length": np.array([sample["length"] for sample in samples]),  # reading `length` would wait
         }
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
@@ -268,6 +302,11 @@ class VideoData(DataModule):
         if self.cache_features and encoder is not None and self.augment is None:
             self.cache, self.loads_quickly = CachedVideos(self, rows, self.steps), True
             yield self.cache.job(encoder, self.frame_rate)
+
+    def loading_remedies(self) -> list[str]:
+        decodes = not (self.cache or self.model_spec.encoded)
+        caching = "--data.cache_features true with --model.freeze true and --data.augment null"
+        return super().loading_remedies() + ([caching] if decodes else [])
 
     def strip(self, row: int, count: int = 8, height: int = 90) -> NDArray[np.uint8] | None:
         return None if self.model_spec.encoded else cached_strip(self, self.steps(row), row, count, height)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from project.core.batches import send
 from project.core.errors import require, require_range
 from project.core.roles import Roles
 from project.models.objectives import Classes, Row
@@ -95,9 +96,10 @@ class VideoClassifier(Task):
         """
         if mask is None:
             return self.classify(self.encode(steps.flatten(0, 1)).unflatten(0, steps.shape[:2]))
-        real = self.encode(steps[mask])  # so that no statistic sees the padding
-        padded = real.new_zeros(*mask.shape, real.shape[1]).index_put((mask,), real)
-        return self.classify(padded, mask)
+        places = tuple(send(mask.nonzero().T, steps.device))  # with a mask on the host, this does not wait
+        real = self.encode(steps[places])  # so that no statistic sees the padding
+        padded = real.new_zeros(*mask.shape, real.shape[1]).index_put(places, real)
+        return self.classify(padded, send(mask, steps.device))
 
     def encode(self, steps: Tensor) -> Tensor:
         return self.scaler(steps if steps.ndim == 2 else self.backbone(steps))
@@ -110,8 +112,9 @@ class VideoClassifier(Task):
 
     def step(self, batch: Batch) -> dict[str, Any]:
         if self.training:
-            steps = torch.arange(batch["input"].shape[1], device=self.device)
-            logits = self(batch["input"], steps < batch["length"][:, None])
+            lengths = torch.as_tensor(batch.get("host_length", batch["length"]))
+            steps = torch.arange(batch["input"].shape[1], device=lengths.device)
+            logits = self(batch["input"], steps < lengths[:, None])
         else:
             logits = self.infer(batch)
         output = self.objective.loss(logits, batch["target"])

@@ -125,7 +125,10 @@ class Steps:
         return frames if clip == 1 else frames.unflatten(0, (-1, clip)).transpose(1, 2)
 
     def __iter__(self) -> Iterator[Tensor]:
+        return self.pieces(PIECE_FRAMES)
+
+    def pieces(self, frames_each: int) -> Iterator[Tensor]:
         """All steps, a few at a time, so that a video of any length fits in memory."""
         frames, clip = self.plain_frames(self.times().ravel()), self.spec.clip_frames
-        while piece := list(islice(frames, max(PIECE_FRAMES // clip, 1) * clip)):
+        while piece := list(islice(frames, max(frames_each // clip, 1) * clip)):
             yield self.group(stack_pixels(piece))
