@@ -150,3 +150,12 @@ def served(data, input_spec, stage="fit"):
     data.setup(stage)
     data.serve(data.spec, input_spec)
     return data
+
+
+def fill_caches(data, encoder=None):
+    """What `FillCaches` does, without a trainer."""
+    for job in data.cache_jobs(data.stage_rows("fit"), encoder):
+        with job.store.writer() as add:
+            for place, array in filter(None, job.produce(np.arange(len(job.keys)))):
+                add(job.keys[place], array)
+        job.use(job.store.find(job.keys))

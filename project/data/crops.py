@@ -58,7 +58,7 @@ class Crops:
         values = torch.einsum("bih,bhwc->biwc", _weights(rows, bottom), values)
         values = torch.einsum("bjw,biwc->bijc", _weights(columns, right), values)
         values = values if images.is_floating_point() else values.round_()
-        return values.to(images.dtype, memory_format=torch.contiguous_format).contiguous().permute(0, 3, 1, 2)
+        return values.to(images.dtype).contiguous().permute(0, 3, 1, 2)
 
     def of_masks(self, masks: Tensor) -> Tensor:
         """(B, H, W) labels. Each pixel takes the one under its centre."""

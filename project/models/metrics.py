@@ -27,8 +27,9 @@ class Ratios(Metric):
         self.add_state("sums", torch.zeros(len(names) + 1, dtype=dtype), dist_reduce_fx="sum")
 
     def update(self, means: Sequence[Tensor], weight: Tensor | float) -> None:
-        self.sums[:-1] += torch.stack(list(means)).to(self.sums.dtype) * weight
-        self.sums[-1] += weight
+        values = torch.stack(list(means)) if len(means) > 1 else means[0]
+        self.sums[:-1].add_(values.to(self.sums.dtype) * weight)
+        self.sums[-1].add_(weight)
 
     def compute(self) -> dict[str, float]:
         *sums, weight = self.sums.tolist()
@@ -49,7 +50,7 @@ class Accuracy(Ratios):
             hits = logits.max(1).indices == target
         else:
             hits = logits.topk(min(self.top_k, logits.shape[1]), dim=1).indices == target.unsqueeze(1)
-        self.sums += torch.stack([hits.sum(), (target != BLANK).sum()])
+        self.sums.add_(torch.stack([hits.sum(), (target != BLANK).sum()]))
 
 
 class Confusion(Metric):

@@ -170,7 +170,8 @@ class ImageData(DataModule):
             return batch
         assert self.input_spec.size is not None
         pixels, shapes = send(batch["input"], device), batch.pop("shape", None)
-        return batch | {"input": augment_images(self.augment, pixels, shapes, self.input_spec.size)}
+        pixels = augment_images(self.augment, pixels, shapes, self.input_spec.size)
+        return batch | {"input": pixels.contiguous(memory_format=torch.channels_last)}
 
     def loading_remedies(self) -> list[str]:
         remedies = [] if self.cache else ["--data.cache_pixels true"]

@@ -253,7 +253,7 @@ class VideoData(DataModule):
         return {
             "input": self.cache.gather(rows, starts, lengths),
             "target": pad_sequence(windows, True, BLANK) if labels else self.targets(rows),
-            "length": torch.from_numpy(lengths),
+            "length": torch.tensor(lengths),
             "host_length": lengths,
             "duration": self.cache.durations[places],
         }
