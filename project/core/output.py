@@ -34,6 +34,9 @@ QUIET_WARNINGS = (
     "Total length of .* across ranks is zero",
     "predict returned None",
     "Checkpoint directory .* exists and is not empty",
+    # An axis of length 1 may have any stride, and kernels differ on it. The memory is the same, and giving
+    # the weights other strides would choose other kernels.
+    r"(?s)Grad strides do not match bucket view strides.*grad\.sizes\(\) = [^]]*\b1\b",
 )
 
 
@@ -74,7 +77,7 @@ def discard(stream: TextIO) -> None:
 
 @contextmanager
 def console_logging() -> Iterator[None]:
-    # Read when torch is imported. Without it, DDP advises against a setting that exact resume needs.
+    # Read when torch is imported. Without it, DDP advises against a search that unknown models need.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     logger = logging.getLogger(PACKAGE)
     if any(isinstance(handler, _Console) for handler in logger.handlers):  # a command has called `fit`
