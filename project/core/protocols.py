@@ -34,6 +34,13 @@ class Scored(Protocol):
 
 
 @runtime_checkable
+class FullyUsed(Protocol):
+    """A model that knows if each step gives all trainable weights a gradient. Default: DDP searches."""
+
+    def uses_every_weight(self) -> bool: ...
+
+
+@runtime_checkable
 class Described(Protocol):
     """A model or data module that adds to a run's first lines, by their titles. Default: nothing."""
 

@@ -52,7 +52,7 @@ def make_trainer(
     if arguments["strategy"] == "ddp" and arguments["devices"] in ("auto", -1) and not on_gpu:
         arguments |= {"accelerator": "cpu", "devices": 2}
     if arguments["strategy"] == "ddp" or (arguments["strategy"] == "auto" and _is_several(arguments, on_gpu)):
-        arguments["strategy"] = ExactDDP()
+        arguments["strategy"] = ExactDDP(as_list(arguments["callbacks"]))
     if unusable:
         log.warning(
             f"This machine has a GPU that torch {torch.__version__} cannot use, so this runs on the CPU. "

@@ -2,21 +2,50 @@ import atexit
 import logging
 import os
 import threading
+from collections.abc import Sequence
 
+import pytorch_lightning as pl
 import torch.distributed as dist
 from pytorch_lightning.strategies import DDPStrategy
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from project.core.errors import UserError
+from project.core.protocols import FullyUsed
+from project.optim.usage import skips_no_weight
 
 log = logging.getLogger(__name__)
 PATIENCE = 30  # seconds; the others may still be importing
+BUCKETS = [1, 25]  # MiB in the first and in the others, as DDP has them when it looks for unused weights
 
 
 class ExactDDP(DDPStrategy):
     """DDP that resumes bit for bit, says what it waits for, and closes its connections."""
 
-    def __init__(self) -> None:
-        # Frozen parts get no gradient. This also keeps DDP from reordering its buckets after the first step,
-        # which would make a resumed run round differently.
-        super().__init__(find_unused_parameters=True)
+    def __init__(self, users_callbacks: Sequence[pl.Callback] = ()) -> None:
+        super().__init__()
+        self.may_freeze = not all(map(skips_no_weight, users_callbacks))
+
+    def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
+        # Lightning's does this on a side stream, where gradients would then be accumulated in every step.
+        search = self.may_freeze or not (isinstance(model, FullyUsed) and model.uses_every_weight())
+        return DistributedDataParallel(
+            model,
+            self.determine_ddp_device_ids(),
+            find_unused_parameters=search,
+            bucket_cap_mb_list=None if search else BUCKETS,
+        )
+
+    def post_backward(self, closure_loss: Tensor) -> None:
+        if isinstance(self.model, DistributedDataParallel) and not self.model.find_unused_parameters:
+            try:
+                self.model.reducer._check_reducer_finalized()
+            except RuntimeError as error:
+                raise UserError(
+                    "Some weights got no gradient. Give the model a uses_every_weight() that returns False."
+                ) from error
+            # Or DDP would reorder its buckets after a first step, and a resume would round differently.
+            self.model.reducer._reset_state()
 
     def setup_distributed(self) -> None:
         reminder = threading.Timer(PATIENCE, self._say_what_is_awaited)

@@ -26,6 +26,7 @@ from project.models.objectives import Classes, Objective, Row
 from project.models.optimizer import OptimizerFactory, OptimizerSettings
 from project.models.scorekeeper import Scorekeeper
 from project.nets.precision import plain_tensors
+from project.optim.usage import skips_no_weight
 from project.spec import Batch, Blueprint, DataSpec, InputSpec
 
 if TYPE_CHECKING:  # it imports timm
@@ -127,6 +128,11 @@ class Task(Recorded, pl.LightningModule):
     def frozen_encoder(self) -> "Backbone | None":
         """The backbone, if its output can be worked out once for the whole run."""
         return None
+
+    def uses_every_weight(self) -> bool:
+        """Whether each step is sure to give all trainable weights a gradient, which spares DDP a search."""
+        parts = set(self.modules()) - set(self.tallies.modules())
+        return self.freezing.until_epoch is None and all(map(skips_no_weight, parts))
 
     def use_pretrained(self, data: pl.LightningDataModule | None) -> bool:
         """Build a net that can predict without a checkpoint, if there is one."""

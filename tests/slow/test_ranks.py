@@ -104,6 +104,15 @@ def test_two_ranks_match_one_process_with_twice_the_batch(roots, task, size, opt
     assert column("two", "train/loss") == pytest.approx(column(one, "train/loss"), abs=1e-5)
 
 
+def test_three_ranks_resume_on_the_weights_that_a_search_for_unused_ones_gives(photos):
+    """Sums of three depend on their order, and so on DDP's buckets. This net fills two."""
+    line = f"fit {tiny('image', photos)} --model.backbone.widths [192,192,8] --data.batch_size 2"
+    on_ranks(f"{line} {WITNESS} --run_dir searched", 3)
+    on_ranks(f"{line} --run_dir run --trainer.max_epochs 1", 3)
+    on_ranks(f"{line} --run_dir run", 3)
+    assert_same_run("run", "searched")
+
+
 def test_one_console_one_folder_and_a_cache_built_once(timelines):
     out = on_ranks(
         f"fit {tiny('video', timelines)} --data.cache_dir cache --pictures true --trainer.logger true"
@@ -202,12 +211,13 @@ def test_the_climate_recipe_takes_a_step_on_full_size_files():
     assert 0 < column("run", "train/loss")[0] < 96 * 144 * 10
 
 
-def start(words, **options):
+def start(words, variables=(), **options):
     environment = {
         **os.environ,
         "PYTHONPATH": str(REPOSITORY),
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",
+        **dict(variables),
     }
     command = [sys.executable, "-m", *shlex.split(words)]
     return subprocess.Popen(
@@ -222,7 +232,7 @@ def wait_for_training(process):
 
 def test_the_ddp_overlay_survives_a_signal_to_the_whole_job(photos):
     line = f"fit {tiny('image', photos)} --config trainer/ddp --data.num_workers 1 --trainer.max_epochs 40"
-    job = start(f"project {line} --run_dir run", start_new_session=True)
+    job = start(f"project {line} --run_dir run", {"TORCH_CPP_LOG_LEVEL": "WARNING"}, start_new_session=True)
     wait_for_training(job)
     os.killpg(job.pid, signal.SIGTERM)
     out = job.communicate(timeout=300)[0]

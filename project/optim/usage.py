@@ -1,0 +1,19 @@
+"""Which code is known to give every trainable weight a gradient in every step.
+
+No trial step can show that, since a net may skip a layer at random, and so it is a list.
+"""
+
+from project.core import PACKAGE
+
+OURS = """nets.backbone nets.convnet nets.normalize optim.lag optim.larc callbacks.profile
+tasks.image.model tasks.video.model tasks.video.heads
+tasks.segmentation.model tasks.segmentation.backbone tasks.segmentation.deeplab"""
+TIMM = "resnet convnext efficientnet vision_transformer _efficientnet_blocks _features"
+FILES = {f"{PACKAGE}.{name}" for name in OURS.split()} | {f"timm.models.{name}" for name in TIMM.split()}
+LIBRARIES = ("torch.nn.modules.", "timm.layers.", "pytorch_lightning.callbacks.weight_averaging")
+
+
+def skips_no_weight(part: object) -> bool:
+    """Of a module or a callback. A subclass from elsewhere is not trusted."""
+    home = type(part).__module__
+    return home in FILES or home.startswith(LIBRARIES)
