@@ -6,7 +6,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -69,15 +69,25 @@ def _normalised(pixels: torch.Tensor) -> torch.Tensor:
     return (pixels.contiguous(memory_format=torch.channels_last).float() - 114) / 58
 
 
+@contextmanager
+def unseen_terminal() -> Iterator[None]:
+    """Progress bars are drawn, and so take their time, but nothing is shown."""
+    rich.reconfigure(force_terminal=True, file=io.StringIO())
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        rich.reconfigure()
+
+
 def through_fit(scratch: Path, backbone: str, side: int, batch: int, steps: int, options: str = "") -> None:
-    rich.reconfigure(force_terminal=True, file=io.StringIO())  # so that the progress bar is drawn
-    command(
-        f"fit --config image --model.backbone {backbone} --model.label_smoothing 0 --data SyntheticData "
-        f"--data.shape [3,{side},{side}] --data.batch_size {batch} --data.samples {batch * steps} "
-        f"--trainer.max_epochs 1 --trainer.limit_val_batches 0 --trainer.log_every_n_steps 50 {options} "
-        f"--trainer.callbacks+ benchmarks.training.Stamps --run_dir {scratch}/{next(_runs)}"
-    )
-    rich.reconfigure()
+    with unseen_terminal():
+        command(
+            f"fit --config image --model.backbone {backbone} --model.label_smoothing 0 --data SyntheticData "
+            f"--data.shape [3,{side},{side}] --data.batch_size {batch} --data.samples {batch * steps} "
+            f"--trainer.max_epochs 1 --trainer.limit_val_batches 0 --trainer.log_every_n_steps 50 {options} "
+            f"--trainer.callbacks+ benchmarks.training.Stamps --run_dir {scratch}/{next(_runs)}"
+        )
 
 
 def bare_steps(net: nn.Module, loader: DataLoader[Any]) -> Iterator[None]:
@@ -100,8 +110,14 @@ class Plain(pl.LightningModule):
         super().__init__()
         self.net, self.accuracy = net, MulticlassAccuracy(CLASSES, average="micro")
 
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.net(_normalised(pixels))
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), fused=True)
+
     def training_step(self, batch: Any) -> torch.Tensor:
-        logits = self.net(_normalised(batch[0]))
+        logits = self(batch[0])
         loss = F.cross_entropy(logits, batch[1])
         self.accuracy(logits, batch[1])
         self.log("train/loss", loss, on_epoch=True, prog_bar=True)
@@ -109,24 +125,17 @@ class Plain(pl.LightningModule):
         return loss
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.AdamW(self.parameters(), fused=True)
+        optimizer = self.make_optimizer()
         cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 1000)
         return [optimizer], [{"scheduler": cosine, "interval": "step"}]
 
 
-def plain_lightning(scratch: Path, net: nn.Module, loader: DataLoader[Any]) -> None:
-    with (
-        redirect_stdout(io.StringIO()),
-        redirect_stderr(io.StringIO()),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        loggers, callbacks = (
-            [TensorBoardLogger(scratch), CSVLogger(scratch)],
-            [Stamps(), LearningRateMonitor()],
-        )
-        pl.Trainer(accelerator="cpu", max_epochs=1, logger=loggers, callbacks=callbacks).fit(
-            Plain(net), loader
-        )
+def plain_lightning(
+    scratch: Path, model: Plain, loader: DataLoader[Any], timer: pl.Callback, **options: Any
+) -> None:
+    with unseen_terminal(), redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        loggers, callbacks = [TensorBoardLogger(scratch), CSVLogger(scratch)], [timer, LearningRateMonitor()]
+        pl.Trainer(devices=1, max_epochs=1, logger=loggers, callbacks=callbacks, **options).fit(model, loader)
 
 
 def resnet_row(scratch: Path, steps: int = 80) -> Row:
@@ -147,7 +156,9 @@ def tiny_row(scratch: Path) -> Row:
 
     loops = {
         "fit": lambda: through_fit(scratch, "benchmarks.training.Tiny", 8, 8, 500),
-        "plain Lightning": lambda: plain_lightning(scratch, tiny(), _noise(8, 8, 500)),
+        "plain Lightning": lambda: plain_lightning(
+            scratch, Plain(tiny()), _noise(8, 8, 500), Stamps(), accelerator="cpu"
+        ),
         "bare loop": lambda: bare_loop(tiny(), _noise(8, 8, 500)),
     }
     cost = {
