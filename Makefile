@@ -51,3 +51,8 @@ schema: setup
 bench: setup
 	$(BIN)/python -m pip install --quiet --editable ".[bench,dali]"
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+.PHONY: bench-gpu  # needs: image
+# ARGS=--toy runs it at toy size on the CPU.
+bench-gpu: setup
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
