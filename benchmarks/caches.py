@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import logging
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from PIL import Image
 from torch import nn
 
 import project
-from benchmarks.measure import Row, listing, medians, real_data, timed
+from benchmarks.measure import Row, listing, medians, one_thread, real_data, timed
 from benchmarks.training import Stamps, TakeTurns, bare_steps
 from project.callbacks import FillCaches
 from project.data import Augment, ImageData
@@ -48,11 +49,11 @@ class OneByOne(ImageData):
 def filled(data: ImageData) -> float:
     """The seconds that it takes to fill the module's caches."""
     model = ImageClassifier(backbone=Trivial(), pretrained=False, freeze=True)
-    trainer = pl.Trainer(accelerator="cpu", logger=False)
-    trainer.datamodule, data.trainer = data, trainer  # type: ignore[attr-defined]
-    data.setup("fit")
-    model.connect(data)
     with redirect_stdout(io.StringIO()):
+        trainer = pl.Trainer(accelerator="cpu", logger=False)
+        trainer.datamodule, data.trainer = data, trainer  # type: ignore[attr-defined]
+        data.setup("fit")
+        model.connect(data)
         return timed(lambda: FillCaches().on_fit_start(trainer, model))()
 
 
@@ -78,7 +79,8 @@ def fill_rows(scratch: Path) -> Iterator[Row]:
         "pixels for crops": lambda: filled(module(cache_pixels=True, augment=Augment())),
         "for the device": lambda: filled(module(cache_pixels=True, augment=Augment(), augment_on="device")),
     }
-    rates = {name: COPIES * len(photos) / seconds for name, seconds in medians(trials, 3).items()}
+    with one_thread():  # as beside a GPU; idle threads would spin on the workers' cores
+        rates = {name: COPIES * len(photos) / seconds for name, seconds in medians(trials).items()}
     for work, ours, theirs in (
         ("the feature cache", "features", "decoding"),
         ("the pixel cache", "pixels", "decoding"),
@@ -155,6 +157,7 @@ def fashion_row(root: str, scratch: Path) -> Row:
 
 
 def run(scratch: Path) -> Iterator[Row]:
+    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     yield from fill_rows(scratch)
     root = small_images(scratch, 32)
     yield loader_row(root, scratch)

@@ -1,5 +1,6 @@
 """Reading a whole batch from a cache in one indexing."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from project.core.batches import send
 from project.data.index import Rows
 from project.data.store import Entries
 
+log = logging.getLogger(__name__)
 GPU_SHARE = 0.25  # of the free memory; what training will need is not known yet
 OTHER_BYTES = 10**9
 CHUNK_BYTES = 1 << 26
@@ -74,22 +76,22 @@ class CachedArray:
         return self.__dict__ | {"resident": None}  # a spawned worker reads the files
 
 
-def keep_resident(arrays: Sequence[CachedArray], device: torch.device, limit_gb: float | None) -> str:
-    """Keep all of the arrays on the device, or none if they do not fit. Return which it is, in words."""
+def keep_resident(arrays: Sequence[CachedArray], device: torch.device, limit_gb: float | None) -> bool:
+    """Keep all of the arrays on the device, or none if they do not fit. Say and return which it is."""
     size, room = sum(array.nbytes for array in arrays), float(OTHER_BYTES)
     if limit_gb is not None:
         room = limit_gb * 1e9
     elif device.type == "cuda":
         room = GPU_SHARE * torch.cuda.mem_get_info(device)[0]
-    if size > room:
-        return (
-            f"{decimal(size)} are read from disk: data.resident_gb lets {decimal(int(room))} stay on {device}"
-        )
+    obstacle = f"data.resident_gb lets {decimal(int(room))} stay on {device}" if size > room else ""
     try:
-        for array in arrays:
-            array.keep_on(device)
+        if not obstacle and device.type != "cpu":  # a CPU's memory already holds the mapped files
+            for array in arrays:
+                array.keep_on(device)
     except torch.OutOfMemoryError:
+        obstacle = f"they do not fit on {device}"
         for array in arrays:
             array.resident = None
-        return f"{decimal(size)} are read from disk: they do not fit on {device}"
-    return f"{decimal(size)} stay on {device}"
+    place = f"are read from disk: {obstacle}" if obstacle else f"stay on {device}"
+    log.info(f"Cache       {decimal(size)} {place}")
+    return not obstacle

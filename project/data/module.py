@@ -380,9 +380,7 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def keep_resident(self, arrays: Sequence[CachedArray]) -> bool:
         """Keep the arrays that `load_batch` trains and validates from on the device, if they fit."""
-        if self._gathers():
-            log.info(f"Cache       {keep_resident(arrays, self._device(), self.resident_gb)}")
-        self._is_resident = arrays[0].resident is not None
+        self._is_resident = self._gathers() and keep_resident(arrays, self._device(), self.resident_gb)
         return self._is_resident
 
     def _receive(self, batch: Batch) -> object:

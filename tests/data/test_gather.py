@@ -39,7 +39,7 @@ def test_items_are_taken_from_all_files(entries, resident, monkeypatch):
     monkeypatch.setattr("project.data.gather.CHUNK_BYTES", 24)
     array = CachedArray(entries, np.arange(1, 5), [2], np.arange(2, 6))
     if resident:
-        assert keep_resident([array], CPU, None) == "72 bytes stay on cpu"
+        array.keep_on(CPU)
         entries.maps.clear()
     assert array.take(np.array([3, 2, 1, 3]), np.array([3, 0, 1, 1])).tolist() == [
         [3, 3.375],
@@ -50,7 +50,7 @@ def test_items_are_taken_from_all_files(entries, resident, monkeypatch):
     assert [array.holds(np.array([1, place])) for place in (-1, 0, 3, 4)] == [False, False, True, False]
 
 
-def test_a_gpu_gives_a_quarter_of_its_free_memory_and_may_still_refuse(entries, monkeypatch):
+def test_a_gpu_gives_a_quarter_of_its_free_memory_and_may_still_refuse(entries, monkeypatch, caplog):
     def refuse(array, device):
         if array is arrays[1]:
             raise torch.OutOfMemoryError
@@ -59,8 +59,13 @@ def test_a_gpu_gives_a_quarter_of_its_free_memory_and_may_still_refuse(entries, 
     arrays, gpu = [CachedArray(entries, np.arange(4), [2]) for _ in "ab"], torch.device("cuda", 0)
     monkeypatch.setattr(CachedArray, "keep_on", refuse)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (252, 1000))
-    assert "64 bytes are read from disk: data.resident_gb lets 63 bytes" in keep_resident(arrays, gpu, None)
-    assert keep_resident(arrays, gpu, 1) == "64 bytes are read from disk: they do not fit on cuda:0"
+    caplog.set_level("INFO", "project")
+    assert not keep_resident(arrays, gpu, None)
+    assert not keep_resident(arrays, gpu, 1)
+    assert caplog.messages == [
+        "Cache       64 bytes are read from disk: data.resident_gb lets 63 bytes stay on cuda:0",
+        "Cache       64 bytes are read from disk: they do not fit on cuda:0",
+    ]
     assert arrays[0].resident is None
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from project.core.construct import describe, is_plain, source_code
 from project.core.errors import UnreadableError, require
@@ -241,8 +242,9 @@ def _stacked(samples: list[Sample]) -> Batch:
 
 def _joined(samples: list[Sample]) -> Batch:
     """Arrays of any shapes in one tensor, since each tensor that a worker hands over costs system calls."""
-    arrays = [sample["input"] for sample in samples]
+    shapes, flat = [tuple(s["input"].shape) for s in samples], [s["input"].flatten() for s in samples]
+    # `default_collate` writes straight into shared memory.
     return {
-        "input": torch.cat([array.flatten() for array in arrays]),
-        "shapes": [tuple(a.shape) for a in arrays],
+        "input": default_collate(flat).flatten() if len(set(shapes)) == 1 else torch.cat(flat),
+        "shapes": shapes,
     }

@@ -28,7 +28,8 @@ def draft(opened: ImageFile, shrink: float, box: Box = (0, 0, 1, 1)) -> Image.Im
     if is_deep(image):  # the whole image decides what is white, not the box
         image = to_rgb(image)
     whole = math.ceil(opened.height / scale), math.ceil(opened.width / scale)
-    return to_rgb(turn(image, opened.orientation).crop(pixel_box(box, *whole)))
+    image, region = turn(image, opened.orientation), pixel_box(box, *whole)
+    return to_rgb(image if region == (0, 0, *image.size) else image.crop(region))
 
 
 def _top_rows(image: Any, rows: int) -> Any:
