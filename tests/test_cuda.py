@@ -5,6 +5,7 @@ import os
 import pytest
 import torch
 
+from tests.data.test_crops import some_crops
 from tests.run import assert_same_run, checkpoint, cli, column, fit, read_json, scores, tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -85,3 +86,25 @@ def test_synchronised_batchnorm_over_nccl_matches_one_process(photos):
     torch.testing.assert_close(
         checkpoint(one)["state_dict"], checkpoint(os.path.abspath("two"))["state_dict"], atol=1e-4, rtol=1e-3
     )
+
+
+def test_crops_by_products_are_within_a_grey_level_of_the_workers_under_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    crops, images = some_crops(0, (320, 320), 64), torch.randint(256, (64, 3, 320, 320), dtype=torch.uint8)
+    assert (crops.of_images(images.cuda()).cpu().int() - crops.of_images(images)).abs().max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("image", "--data.cache_pixels true --data.augment_on device"),
+        ("image", "--model.freeze true --data.cache_features true"),
+        ("video", "--data.window 8"),
+    ],
+)
+def test_a_cache_on_the_gpu_trains_like_one_on_disk(roots, task, options):
+    options += f" {GPU} --trainer.deterministic warn --model.backbone.grid 1"
+    resident = fit(task, roots[task], options, "resident")
+    assert "stay on cuda" in resident.out
+    assert "from disk" not in resident.out
+    assert_same_run(resident.folder, fit(task, roots[task], f"{options} --data.resident_gb 0").folder)
