@@ -1,11 +1,12 @@
 """The plain records that describe data and models. Checkpoints hold them all."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from project.core.errors import require
 
 Batch = dict[str, Any]  # `input`, `target` and `index`; a task may add more
+LabelKind = Literal["class", "tags", "numbers"]  # one class, any number of tags, or measurements
 BLANK = -1  # the target of what has no label: padding, a gap in a timeline, an ignored pixel
 
 
@@ -13,7 +14,7 @@ BLANK = -1  # the target of what has no label: padding, a gap in a timeline, an 
 class DataSpec:
     """What the data tells the model."""
 
-    classes: list[str]
+    classes: list[str]  # or the names of the tags, or of the numbers
     dense: bool = False  # a label for each step or pixel, not one for the sample
     background: int | None = None  # the class that fills a timeline's gaps
     mask_values: list[int] | None = None  # what a mask holds for each class
@@ -28,6 +29,10 @@ class DataSpec:
     fps: float | None = None
     window: int | None = None  # steps of a video that are trained on at once
     aliases: dict[str, int] = field(default_factory=dict)  # other names of the classes
+    label_kind: LabelKind = "class"
+    label_mean: list[float] | None = None  # of each number, in the training split
+    label_std: list[float] | None = None
+    samples: int | None = None  # what `class_counts` of tags are out of
 
 
 @dataclass(frozen=True)

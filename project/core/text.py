@@ -2,6 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -37,6 +42,13 @@ def natural_order(text: str) -> tuple[list[int | str], str]:
     """A sort key that puts `img2` before `img10`."""
     parts = re.split(r"([0-9]{1,100})", text)
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], text
+
+
+def describe_values(names: Sequence[str], values: NDArray[np.generic]) -> str:
+    """A sample's numbers; or, from booleans, its tags as a table would hold them."""
+    if values.dtype != bool:
+        return " ".join(f"{value:.7g}" for value in values.tolist())
+    return ("|" if " " in "".join(names) else " ").join(compress(names, values.tolist()))
 
 
 def format_table(rows: list[list[str]]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from project.core.text import natural_order
+from project.core.text import describe_values, natural_order
 from project.spec import BLANK
 
 SPLITS = ("train", "val", "test", "predict")
@@ -29,6 +29,7 @@ class Index:
     splits: NDArray[np.int8]  # places in SPLITS
     groups: NDArray[np.bytes_]  # empty where a sample is in no group
     columns: dict[str, NDArray[Any]] = field(default_factory=dict)  # whatever else a source needs
+    values: NDArray[Any] | None = None  # (N, K): each sample's tags as booleans, or its numbers, by `classes`
 
     @classmethod
     def of(
@@ -39,9 +40,13 @@ class Index:
         splits: Sequence[str | None] | None = None,
         groups: Sequence[str] | None = None,
         classes: Sequence[str] | None = None,
+        values: NDArray[Any] | None = None,
         **columns: NDArray[Any],
     ) -> "Index":
-        """From plain lists. The classes are the sorted labels, unless they are given."""
+        """From plain lists. The classes are the sorted labels, unless they are given.
+
+        Labels in several columns are `values`, and their headings the `classes`.
+        """
         count = len(names)
         classes = sorted(set(labels or ()), key=natural_order) if classes is None else list(classes)
         class_ids = {name: number for number, name in enumerate(classes)}
@@ -55,6 +60,7 @@ class Index:
             splits=np.array([split_ids[name] for name in splits or [None] * count], np.int8),
             groups=np.array([os.fsencode(name) for name in groups or [""] * count], np.bytes_),
             columns=columns,
+            values=values,
         )
 
     def __len__(self) -> int:
@@ -79,10 +85,13 @@ class Index:
 
     def take(self, rows: NDArray[Any]) -> "Index":
         arrays = {name: getattr(self, name)[rows] for name in _ARRAYS}
-        return replace(self, **arrays, columns={name: column[rows] for name, column in self.columns.items()})
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(
+            self, **arrays, columns=columns, values=None if self.values is None else self.values[rows]
+        )
 
     def unlabelled(self) -> "Index":
-        return replace(self, classes=[], labels=np.full_like(self.labels, BLANK))
+        return replace(self, classes=[], labels=np.full_like(self.labels, BLANK), values=None)
 
     def join(self, *others: "Index") -> "Index":
         """All lists in one, under one class list."""
@@ -94,12 +103,29 @@ class Index:
             roots += part.roots
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
         columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in self.columns}
-        return Index(roots, classes, **arrays, columns=columns)
+        values = [part.values for part in parts if part.values is not None]
+        return Index(
+            roots, classes, **arrays, columns=columns, values=np.concatenate(values) if values else None
+        )
 
     def with_classes(self, classes: list[str]) -> "Index":
         places = {name: number for number, name in enumerate(classes)}
         new_ids = np.array([*(places.get(name, BLANK) for name in self.classes), BLANK])  # BLANK stays BLANK
-        return replace(self, classes=classes, labels=new_ids[self.labels])
+        values = None if self.values is None else spread(self.values, new_ids[:-1], len(classes))
+        return replace(self, classes=classes, labels=new_ids[self.labels], values=values)
+
+    def label(self, row: int) -> str:
+        """As text."""
+        if self.values is not None:
+            return describe_values(self.classes, self.values[row])
+        return "" if self.labels[row] == BLANK else self.classes[self.labels[row]]
+
+
+def spread(values: NDArray[Any], places: Rows, width: int) -> NDArray[Any]:
+    """Move each of the (N, K) columns to its place, or leave it out if that is BLANK. The others hold 0."""
+    moved = np.zeros((len(values), width), values.dtype)
+    moved[:, places[places != BLANK]] = values[:, places != BLANK]
+    return moved
 
 
 _ARRAYS = ("origins", "names", "labels", "splits", "groups")

@@ -22,7 +22,7 @@ from project.core.machine import available_cores
 from project.core.roles import Roles
 from project.core.seeds import reseed, run_seed
 from project.core.text import plain_label
-from project.data import splits
+from project.data import labels, splits
 from project.data.encoder import Encoder
 from project.data.fill import FillCaches
 from project.data.folders import entries
@@ -32,7 +32,7 @@ from project.data.loader import Batches, Sample, make_loader, stack, suitable_wo
 from project.data.record import Record, apply_record, hashes
 from project.data.sampler import Draw, EvalBatches, Shard, Sharding, TrainBatches
 from project.data.store import CacheJob
-from project.spec import BLANK, Batch, DataSpec, InputSpec
+from project.spec import BLANK, Batch, DataSpec, InputSpec, LabelKind
 
 log = logging.getLogger(__name__)
 STAGE_SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
@@ -64,12 +64,14 @@ class DataModule(Recorded, pl.LightningDataModule):
         "root": ["path"],
         "val_root": ["path"],
         "cache_dir": ["path", "training"],
+        "file_root": ["path"],
         **dict.fromkeys(("augment", "augment_on", "num_workers", "resident_gb"), ("training",)),
         **dict.fromkeys(("val_fraction", "num_folds", "fold", "split_seed"), ("fixed",)),
-        **dict.fromkeys(("image_size", "whole_picture"), ("fixed",)),
+        **dict.fromkeys(("image_size", "whole_picture", "label_kind"), ("fixed",)),
     }
     fixed: tuple[str, ...] = ()  # short for that role
     augment_on: Literal["workers", "device"] = "workers"
+    label_kind: LabelKind = "class"
     index: Index
     input_spec: InputSpec
     model_spec: DataSpec  # the data as the model knows it
@@ -169,8 +171,10 @@ class DataModule(Recorded, pl.LightningDataModule):
         return InputSpec(spec.size or (224, 224), None if spec.whole_picture else 1.0, fps=spec.fps or 8.0)
 
     def count_classes(self, rows: Rows) -> Rows:
-        labels = self.index.labels[rows]
-        return np.bincount(labels[labels != BLANK], minlength=len(self.index.classes))
+        if (values := self.index.values) is not None:
+            return values[rows].sum(0) if self.label_kind == "tags" else np.full(values.shape[1], len(rows))
+        numbers = self.index.labels[rows]
+        return np.bincount(numbers[numbers != BLANK], minlength=len(self.index.classes))
 
     def label_hashes(self) -> Rows:
         """A number for each sample that changes with its label."""
@@ -217,10 +221,7 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "index"):
-            self.index = self._read_root(self.root or self._demo(), "data.root")
-            if self.val_root:
-                held_out = self._read_root(self.val_root, "data.val_root")
-                self.index = splits.with_validation_set(self.index, held_out)
+            self.index = self._read_roots()
             self._split(stage)
             self.probe(stage)
             if stage == "fit":
@@ -260,6 +261,20 @@ class DataModule(Recorded, pl.LightningDataModule):
         for split in STAGE_SPLITS[stage] if is_own else ():
             if gone := int((record.splits == SPLITS.index(split)).sum()) - len(self.index.rows(split)):
                 log.warning(f"{gone} of the run's {split} samples are gone, so results will differ.")
+
+    def _read_roots(self) -> Index:
+        index = self._read_root(self.root or self._demo(), "data.root")
+        if self.val_root:
+            held_out = self._read_root(self.val_root, "data.val_root")
+            if index.values is not None or held_out.values is not None:  # texts are read together, alike
+                index, held_out = (self.as_kind(part) for part in (index, held_out))
+            if self.label_kind == "numbers" and index.values is not None:
+                labels.require_same_numbers(held_out.classes, index.classes, self.val_root)
+            index = splits.with_validation_set(index, held_out)
+        return self.as_kind(index)
+
+    def as_kind(self, index: Index) -> Index:
+        return labels.as_kind(index, self.label_kind)
 
     def _read_root(self, root: Path, key: str) -> Index:
         require(root.exists(), f"{key}: there is no file or folder {root}.")

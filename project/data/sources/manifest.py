@@ -12,7 +12,7 @@ from project.core.errors import UserError, complain, require, some
 from project.core.text import plain_label
 from project.data.folders import SPLIT_NAMES, FileKind, suffix_of, walk, warn_of_others
 from project.data.index import Index
-from project.data.sources.source import Source
+from project.data.sources.source import Source, TableSettings
 from project.data.table import TABLE_SUFFIXES, read_columns
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ def _spellings(written: str, tidy: str) -> Iterator[str]:
     yield from (tidy, unicodedata.normalize("NFC", tidy), unicodedata.normalize("NFD", tidy))
 
 
-def read_inputs(path: Path, kind: FileKind) -> Index:
+def read_inputs(path: Path, kind: FileKind, settings: TableSettings | None = None) -> Index:
     """Samples to predict: one file, all below a folder, or those of a table, in its order."""
     if path.is_dir():
         others: Counter[str] = Counter()

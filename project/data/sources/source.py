@@ -1,10 +1,31 @@
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from project.core.construct import Recorded
+from project.core.files import expand
 from project.data.index import Index
 from project.data.store import file_identity
+from project.spec import LabelKind
+
+
+@dataclass(frozen=True)
+class TableSettings:
+    """The data module's arguments of the same names: where a table has its files and labels."""
+
+    label_kind: LabelKind = "class"
+    path_column: str | None = None
+    label_columns: Sequence[str] | None = None
+    file_root: Path | None = None
+
+    @classmethod
+    def of(
+        cls, kind: LabelKind, paths: str | None, labels: str | list[str] | None, folder: str | None
+    ) -> Self:
+        return cls(
+            kind, paths, [labels] if isinstance(labels, str) else labels, expand(folder) if folder else None
+        )
 
 
 class Source(Recorded):

@@ -30,13 +30,13 @@ from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.module import DataModule
 from project.data.sampler import Draw
-from project.data.sources.class_folders import ClassFolders
-from project.data.sources.manifest import Manifest, read_inputs
-from project.data.sources.source import Source, recognise
+from project.data.sources.layouts import shared_layouts
+from project.data.sources.manifest import read_inputs
+from project.data.sources.source import Source, TableSettings, recognise
 from project.data.sources.tfrecord import TFRecordShards
 from project.data.splits import TRAIN
 from project.data.store import CacheJob
-from project.spec import Batch, DataSpec, InputSpec, height_and_width
+from project.spec import Batch, DataSpec, InputSpec, LabelKind, height_and_width
 from project.tasks.image.cache import CachedFeatures, CachedPixels, ImageCache
 from project.tasks.image.drafts import draft
 from project.tasks.image.on_device import augment_images, on_canvas, require_batch_transform
@@ -58,6 +58,10 @@ class ImageData(DataModule):
         label_offset: The number of the first class in TFRecord shards. ImageNet's count from 1.
         source: Your own layout or format. Unset, it is recognised.
         augment_on: `workers` augment images one by one; the `device` does it by the batch.
+        label_kind: Each sample has one `class`, any number of `tags`, or `numbers` to estimate.
+        path_column: The heading of a table's file names. Unset, it is recognised.
+        label_columns: The heading of its labels, or several headings. Unset, they are recognised.
+        file_root: The folder at which its file names start. Unset, it is the table's, or one beside it.
     """
 
     demo_name = "digits-1"
@@ -73,10 +77,18 @@ class ImageData(DataModule):
         label_offset: int = 0,
         source: Source | None = None,
         augment_on: Literal["workers", "device"] = "workers",
+        label_kind: LabelKind = "class",
+        path_column: str | None = None,
+        label_columns: str | list[str] | None = None,
+        file_root: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_range("data.cache_views", cache_views, 0, 1000)
+        self.label_kind, self.tables = (
+            label_kind,
+            TableSettings.of(label_kind, path_column, label_columns, file_root),
+        )
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture = whole_picture
         self.augment, self.augment_on = augment, augment_on
@@ -90,28 +102,28 @@ class ImageData(DataModule):
         self.cache: ImageCache | None = None
 
     def sources(self) -> list[Source]:
-        """The layouts that are recognised, in this order."""
+        """The formats that pack many images in a file. They are tried before the layouts of single files."""
         return [
             TFRecordShards(self.label_offset, self.cache_dir, self._note_lost_record),
-            ClassFolders(IMAGES),
-            Manifest(IMAGES),
         ]
 
     def read(self, root: Path) -> Index:
-        self.source = self.chosen_source or recognise(root, self.sources())
+        self.source = self.chosen_source or recognise(
+            root, self.sources() + shared_layouts(IMAGES, self.tables)
+        )
         return self.source.read(root)
 
     def _note_lost_record(self, reason: str) -> None:
         self.note_unreadable(-1 - len(self.unreadable), reason)  # it has no row
 
     def read_inputs(self, path: Path) -> Index:
-        packed = [source for source in self.sources() if not isinstance(source, ClassFolders | Manifest)]
         if any(
-            source.recognises(path) for source in ([self.chosen_source] if self.chosen_source else packed)
+            source.recognises(path)
+            for source in ([self.chosen_source] if self.chosen_source else self.sources())
         ):
             return self.read(path).unlabelled()
         self.source = Source()
-        return read_inputs(path, IMAGES)
+        return read_inputs(path, IMAGES, self.tables)
 
     def write_input(self, sample: object, stem: Path) -> Path:
         return write_image(sample, stem)

@@ -24,11 +24,11 @@ from project.data.loader import Sample, stack
 from project.data.module import DataModule
 from project.data.record import hashes
 from project.data.sampler import Draw
-from project.data.sources.class_folders import ClassFolders
-from project.data.sources.manifest import Manifest, read_inputs
-from project.data.sources.source import Source, recognise
+from project.data.sources.layouts import shared_layouts
+from project.data.sources.manifest import read_inputs
+from project.data.sources.source import Source, TableSettings, recognise
 from project.data.store import CacheJob, Entries
-from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
+from project.spec import BLANK, Batch, DataSpec, InputSpec, LabelKind, height_and_width
 from project.tasks.video import segments
 from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
 from project.tasks.video.steps import VIDEOS, Steps, read_features, timing_of
@@ -50,6 +50,10 @@ class VideoData(DataModule):
         augment: `Augment`, or your own transform from uint8 (N, C, H, W) frames to others.
         cache_features: While the extractor is frozen and nothing is augmented, encode each video once.
         source: Your own layout of video files. Unset, it is recognised.
+        label_kind: Each sample has one `class`, any number of `tags`, or `numbers` to estimate.
+        path_column: The heading of a table's file names. Unset, it is recognised.
+        label_columns: The heading of its labels, or several headings. Unset, they are recognised.
+        file_root: The folder at which its file names start. Unset, it is the table's, or one beside it.
     """
 
     demo_name = "discs-1"
@@ -67,12 +71,20 @@ class VideoData(DataModule):
         cache_features: bool = True,
         batch_size: int = 4,
         source: Source | None = None,
+        label_kind: LabelKind = "class",
+        path_column: str | None = None,
+        label_columns: str | list[str] | None = None,
+        file_root: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
         require_range("data.fps", fps, 0.001, 1000)
         require_range("data.frame_rate", frame_rate, 0.001, 10000)
         require_range("data.window", window, 1)
+        self.label_kind, self.tables = (
+            label_kind,
+            TableSettings.of(label_kind, path_column, label_columns, file_root),
+        )
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture, self.fps, self.frame_rate, self.window = whole_picture, fps, frame_rate, window
         self.background = background and plain_label(background)
@@ -86,11 +98,11 @@ class VideoData(DataModule):
         return "spans" in self.index.columns
 
     def read(self, root: Path) -> Index:
-        known = [segments.SegmentTable(self.background), ClassFolders(VIDEOS), Manifest(VIDEOS)]
+        known = [segments.SegmentTable(self.background, self.tables), *shared_layouts(VIDEOS, self.tables)]
         return (self.source or recognise(root, known)).read(root)
 
     def read_inputs(self, path: Path) -> Index:
-        return read_inputs(path, VIDEOS)
+        return read_inputs(path, VIDEOS, self.tables)
 
     def write_input(self, sample: object, stem: Path) -> Path:
         """A video file's bytes, (T, D) features, or frames: a (T, H, W, C) array or (T, C, H, W) tensor."""

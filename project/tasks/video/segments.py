@@ -12,7 +12,7 @@ from project.core.errors import complain, require
 from project.core.text import natural_order
 from project.data.index import Index
 from project.data.sources.manifest import Line, read_lines
-from project.data.sources.source import Source
+from project.data.sources.source import Source, TableSettings
 from project.data.table import TABLE_SUFFIXES, has_times, parse_time
 from project.spec import BLANK
 
@@ -29,8 +29,8 @@ class Span(NamedTuple):
 class SegmentTable(Source):
     """A table with `path`, `start`, `end` and `label`."""
 
-    def __init__(self, background: str | None = None) -> None:
-        self.background = background
+    def __init__(self, background: str | None = None, settings: TableSettings | None = None) -> None:
+        self.background, self.settings = background, settings or TableSettings()
 
     def recognises(self, root: Path) -> bool:
         return root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and has_times(root)

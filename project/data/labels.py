@@ -1,0 +1,129 @@
+"""From the labels that a source has read, as text or as columns, to classes, tags or numbers."""
+
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from project.core.errors import UserError, require, some
+from project.core.text import natural_order
+from project.data.index import Index
+from project.data.table import parse_number
+from project.spec import BLANK, LabelKind
+
+log = logging.getLogger(__name__)
+SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", " ": "spaces"}  # the first that occurs is it
+_LIST = re.compile(r"""\[\s*(?:(?:'[^']*'|"[^"]*"|[0-9]+)[\s,]*)*\]""")  # as pandas and NumPy write one
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([0-9]+)""")
+
+
+def as_kind(index: Index, kind: LabelKind) -> Index:
+    """For tags and numbers the result has `values`, and for classes it has none."""
+    if index.values is None:
+        return {"class": lambda same: same, "tags": _tags_from_text, "numbers": _numbers_from_text}[kind](
+            index
+        )
+    if kind == "numbers":
+        return index
+    root, marks = index.roots[0], index.values != 0
+    if len(cells := np.argwhere(marks & (index.values != 1))):
+        row, column = cells[0]
+        raise UserError(
+            f"{root}: the {index.classes[column]} of {index.name(row)} is {index.values[row, column]:g}, not "
+            "0 or 1. For measurements set --data.label_kind numbers, or else name other --data.label_columns."
+        )
+    if kind == "tags":
+        return _with_tags(index, index.classes, marks)
+    if len(odd := np.flatnonzero(marks.sum(1) != 1)):
+        raise UserError(
+            f"{root}: {index.name(odd[0])} has a 1 under {marks[odd[0]].sum()} of the columns "
+            f"{some(index.classes)}, and a class needs exactly one. Set --data.label_kind tags."
+        )
+    return replace(index, labels=marks.argmax(1), values=None)
+
+
+def split_tags(texts: Sequence[str], separators: str = "".join(SEPARATORS)) -> tuple[list[set[str]], str]:
+    """The tags in each text, and what separates them. A text has a line for each of a sample's rows."""
+    plain = [line for text in texts for line in text.splitlines() if not _LIST.fullmatch(line)]
+    separator = next((mark for mark in separators if any(mark in line for line in plain)), "")
+
+    def tags(line: str) -> list[str]:
+        if _LIST.fullmatch(line):
+            return ["".join(spellings) for spellings in _ITEM.findall(line)]
+        return line.split(separator) if separator else [line]
+
+    return [
+        {tag.strip() for line in text.splitlines() for tag in tags(line)} - {""} for text in texts
+    ], separator
+
+
+def _tags_from_text(index: Index) -> Index:
+    sets, separator = split_tags(index.classes)
+    names = sorted(set().union(*sets), key=natural_order)
+    if separator:
+        log.info(f"{index.roots[0]}: the tags are separated by {SEPARATORS[separator]}.")
+    if mixed := [name for name in names if any(mark in name for mark in ";,")]:
+        log.warning(f"Each of these counts as one tag: {some(mixed)}. Use one separator throughout.")
+    places, marks = (
+        {name: place for place, name in enumerate(names)},
+        np.zeros((len(sets) + 1, len(names)), bool),
+    )
+    for number, found in enumerate(sets):
+        marks[number, [places[name] for name in found]] = True
+    return _with_tags(index, names, marks[index.labels])  # BLANK takes the last line, which has none
+
+
+def _with_tags(index: Index, names: list[str], marks: np.ndarray) -> Index:
+    """A sample's label is its rarest tag, which `data.balanced` draws by."""
+    by_rarity = np.argsort(marks.sum(0), kind="stable")
+    rarest = np.where(marks.any(1), by_rarity[marks[:, by_rarity].argmax(1)], BLANK) if names else BLANK
+    return replace(index, classes=names, labels=np.full(len(index), rarest), values=marks)
+
+
+def _numbers_from_text(index: Index) -> Index:
+    numbers = np.array([*map(_number, index.classes), np.nan])[index.labels]
+    if len(odd := np.flatnonzero(np.isnan(numbers))):
+        raise UserError(
+            f"{index.roots[0]}: the label of {index.name(odd[0])} is {index.label(odd[0])!r}, which is no "
+            "number. Mend it, or set --data.label_kind class."
+        )
+    return replace(index, classes=["label"], labels=np.full(len(index), BLANK), values=numbers[:, None])
+
+
+def _number(text: str) -> float:
+    with suppress(ValueError):
+        return parse_number(text)
+    return np.nan
+
+
+def warn_of_other_kind(index: Index) -> None:
+    """Say so where classes look like measurements, or like combinations of tags."""
+    classes, root = index.classes, index.roots[0]
+    numbers = np.array(list(map(_number, classes)))
+    if len(classes) > 2 and not np.isnan(numbers).any():
+        if (numbers % 1).any() or len(classes) > max(len(index) / 3, 10):
+            log.warning(
+                f"{root}: the {len(classes):,} classes look like measurements: {some(classes)}. "
+                "To learn them as such, set --data.label_kind numbers."
+            )
+        return
+    sets, _ = split_tags(classes)
+    combined = [name for name, tags in zip(classes, sets, strict=True) if len(tags) > 1]
+    alone = set().union(*(tags for tags in sets if len(tags) == 1))
+    if combined and (
+        len(set().union(*sets)) < len(sets) or any(len(tags) > 1 and tags <= alone for tags in sets)
+    ):
+        log.warning(
+            f"{root}: these labels look like several tags, yet each is a class of its own: {some(combined)}. "
+            "To learn the tags, set --data.label_kind tags."
+        )
+
+
+def require_same_numbers(found: list[str], wanted: list[str], where: object) -> None:
+    require(
+        set(found) == set(wanted),
+        f"{where} has the numbers {some(found)}, not {some(wanted)}. Give the columns the same names.",
+    )

@@ -1,0 +1,11 @@
+"""The layouts that images and whole videos share."""
+
+from project.data.folders import FileKind
+from project.data.sources.class_folders import ClassFolders
+from project.data.sources.manifest import Manifest
+from project.data.sources.source import Source, TableSettings
+
+
+def shared_layouts(kind: FileKind, settings: TableSettings) -> list[Source]:
+    """In the order in which they are tried."""
+    return [ClassFolders(kind), Manifest(kind)]
