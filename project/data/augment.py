@@ -93,12 +93,17 @@ def takes_whole_picture(augment: object) -> bool:
     return crops_at_random(augment) or not (augment is None or isinstance(augment, Augment))
 
 
-def apply_augment(augment: Callable[..., Any] | None, pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """Crop and change decoded (..., C, H, W) pixels, and bring them to `size`."""
-    if isinstance(augment, Augment) and augment.crop_scale:
+def apply_augment(
+    augment: Callable[..., Any] | None, pixels: Tensor | NDArray[np.uint8], size: tuple[int, int]
+) -> Tensor:
+    """Crop and change decoded (..., C, H, W) pixels, and bring them to `size`. An array is only read."""
+    if crops := isinstance(augment, Augment) and augment.crop_scale:
         height, width = pixels.shape[-2:]
         left, top, right, bottom = pixel_box(augment.choose_box(height, width, size), height, width)
-        pixels = resize(pixels[..., top:bottom, left:right], size)
+        pixels = pixels[..., top:bottom, left:right]
+    if not isinstance(pixels, Tensor):
+        pixels = torch.from_numpy(pixels.copy("K"))
+    pixels = resize(pixels, size) if crops else pixels
     if augment is not None:
         pixels = augment(pixels)
     return resize(_checked(pixels), size)

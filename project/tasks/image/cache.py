@@ -181,8 +181,8 @@ class CachedPixels(ImageCache):
         stored = self.entries.get(self.first[row]) if self.first[row] >= 0 else None
         if stored is None or training != self.trains[row]:
             return None
-        pixels = torch.tensor(stored).permute(2, 0, 1)
-        return {"input": apply_augment(self.data.augment, pixels, self.size) if training else pixels}
+        augment = self.data.augment if training else None
+        return {"input": apply_augment(augment, stored.transpose(2, 0, 1), self.size)}
 
     def gather(self, rows: Rows, seeds: list[int] | None) -> Batch | None:
         places, array = self.first[rows], self.canvases if seeds and self.whole else self.views
