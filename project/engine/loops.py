@@ -6,6 +6,7 @@ Here a checkpoint states its `Position`, and the loops go there.
 
 import math
 from dataclasses import asdict, replace
+from itertools import product
 from typing import Any, Self, cast
 
 import pytorch_lightning as pl
@@ -13,12 +14,15 @@ from pytorch_lightning.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoo
 from pytorch_lightning.loops.fetchers import _DataFetcher
 from pytorch_lightning.loops.progress import _BatchProgress, _ProcessedTracker, _Progress
 
-from project.core import ranks, signals
+from project.core import PACKAGE, ranks, signals
 from project.core.errors import Stopped, require
 from project.core.progress import Position, step_taken
 from project.core.protocols import Checkpoint, callbacks_of
 from project.engine.feed import Feed
 from project.engine.logged import EpochSums, pool_means
+
+STEP_HOOKS = ["on_train_batch_start", "on_before_zero_grad", "on_before_backward"]
+STEP_HOOKS += ["on_after_backward", "on_before_optimizer_step", "on_train_batch_end"]
 
 
 def saved_position(checkpoint: Checkpoint) -> Position | None:
@@ -68,6 +72,14 @@ class ExactFitLoop(_FitLoop):
     @property
     def done(self) -> bool:
         return not self.epoch_loop.position.validation_due and super().done
+
+    def on_run_start(self) -> None:
+        # Lightning passes over a hook that is None. Calling the empty ones costs a tiny model a tenth.
+        for callback, hook in product(callbacks_of(self.trainer), STEP_HOOKS):
+            is_empty = getattr(getattr(callback, hook), "__func__", None) is getattr(pl.Callback, hook)
+            if is_empty and type(callback).__module__.startswith(f"{PACKAGE}."):
+                setattr(callback, hook, None)
+        super().on_run_start()
 
     def setup_data(self) -> None:
         if self._combined_loader is None or self._should_reload_train_dl:

@@ -120,3 +120,10 @@ def test_a_long_wait_for_data_is_named_once_with_settings_that_work(
     remedy = "--data.cache_pixels true, and --data.augment_on device"
     assert capsys.readouterr().out.count(f"33% of its time waiting for data. Try {remedy}") == says
     assert "waiting" not in fit("image", photos, remedy.replace(", and", "")).out
+
+
+def test_a_step_calls_no_empty_hook_of_ours(photos):
+    run = fit("image", photos, "--trainer.profiler pytorch_lightning.profilers.SimpleProfiler --trainer.profiler.filename calls").folder
+    calls = next(run.rglob("*calls*")).read_text()
+    assert "Throughput.on_train_batch_start" in calls
+    assert "Throughput.on_after_backward" not in calls
