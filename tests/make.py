@@ -159,3 +159,18 @@ def fill_caches(data, encoder=None):
             for place, array in filter(None, job.produce(np.arange(len(job.keys)))):
                 add(job.keys[place], array)
         job.use(job.store.find(job.keys))
+
+
+def mixtures(root, count=64):
+    """Images in which each colour is on or off, with tables of those tags and of two numbers."""
+    generator, root = np.random.default_rng(0), Path(root)
+    tables = {"tags": ["path,label"], "numbers": ["path,price,dose"]}
+    for number in range(count):
+        red, green, blue = colour = 30 + 120 * (number >> np.arange(3) & 1) + generator.integers(0, 70, 3)
+        picture(root / f"{number}.png", colour, seed=number)
+        tags = [name for name, level in zip(COLOURS, (blue, green, red), strict=True) if level > 128]
+        tables["tags"].append(f"{number}.png,{' '.join(tags)}")
+        tables["numbers"].append(f"{number}.png,{5000 + 20 * red},{-1e-8 * green}")
+    for kind, lines in tables.items():
+        (root / f"{kind}.csv").write_text("\n".join(lines))
+    return {kind: root / f"{kind}.csv" for kind in tables}

@@ -13,6 +13,7 @@ from project.core.protocols import Scored
 Mode = Literal["auto", "min", "max"]
 LOWER_IS_BETTER = {"loss", "err", "error", "mae", "mse", "rmse", "perplexity"}
 HIGHER_IS_BETTER = {"acc", "accuracy", "auc", "auroc", "dice", "f1", "iou", "miou", "precision", "recall"}
+HIGHER_IS_BETTER |= {"map", "r2"}
 
 
 def newest_metrics(trainer: pl.Trainer) -> dict[str, float]:

@@ -47,7 +47,7 @@ def run(request: Request) -> None:
         log.warning(f"{type(model).__name__} logs nothing here. Call self.log in its step to get scores.")
     if per_class:
         log.info(f"\n{_table(per_class)}\n")
-    log.info(format_table([[name, f"{value:.4f}"] for name, value in metrics.items()]))
+    log.info(format_table([[name, _number(value)] for name, value in metrics.items()]))
     if request.output:
         by_class = {
             f"{split}/{score}/{name}": v for name, scores in per_class.items() for score, v in scores.items()
@@ -59,22 +59,31 @@ def _per_class(model: Task, with_iou: bool) -> dict[str, dict[str, float]]:
     """The scores of each class that is present or predicted."""
     if (found := model.scorekeeper.class_scores) is None:
         return {}
-    require(found["count"].sum(), "No sample had a label that could be scored.")
+    require(
+        found["count"].sum() or model.data_spec.label_kind == "tags",
+        "No sample had a label that could be scored.",
+    )
     scores = {name: values.tolist() for name, values in found.items()}
     return {
         name: {score: values[number] for score, values in scores.items() if with_iou or score != "iou"}
         for number, name in enumerate(model.data_spec.classes)
-        if not math.isnan(scores["f1"][number])
+        if not math.isnan(scores.get("f1", scores["count"])[number])
     }
+
+
+def _number(value: float) -> str:
+    return f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
 
 
 def _table(per_class: dict[str, dict[str, float]]) -> str:
     def cell(score: str, value: float) -> str:
-        return f"{value:,.0f}" if score == "count" else "-" if math.isnan(value) else f"{value:.4f}"
+        return f"{value:,.0f}" if score == "count" else "-" if math.isnan(value) else _number(value)
 
     shown, note = list(per_class), ""
     if len(shown) > MAX_LISTED_CLASSES:
-        shown = sorted(shown, key=lambda name: per_class[name]["f1"])[:MAX_LISTED_CLASSES]
+        shown = sorted(shown, key=lambda name: per_class[name].get("f1", per_class[name].get("r2", 0)))[
+            :MAX_LISTED_CLASSES
+        ]
         note = f"\nThese are the worst of {len(per_class):,} classes; --output holds all."
     rows = [[printable(name), *(cell(*item) for item in per_class[name].items())] for name in shown]
     return format_table([["class", *per_class[shown[0]]], *rows]) + note

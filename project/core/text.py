@@ -44,10 +44,10 @@ def natural_order(text: str) -> tuple[list[int | str], str]:
     return [int(part) if position % 2 else part for position, part in enumerate(parts)], text
 
 
-def describe_values(names: Sequence[str], values: NDArray[np.generic]) -> str:
+def describe_values(names: Sequence[str], values: NDArray[np.generic], digits: int = 10) -> str:
     """A sample's numbers; or, from booleans, its tags as a table would hold them."""
     if values.dtype != bool:
-        return " ".join(f"{value:.7g}" for value in values.tolist())
+        return " ".join(f"{value:.{digits}g}" for value in values.tolist())
     return ("|" if " " in "".join(names) else " ").join(compress(names, values.tolist()))
 
 

@@ -32,6 +32,9 @@ SAFE_LAYERS = [
     "Sequential",
     "SiLU",
 ]
+SAFE_LOSSES = [
+    name for name in torch.nn.modules.loss.__all__ if "WithDistance" not in name
+]  # that takes code
 SAFE_OPTIMIZERS = [
     "ASGD",
     "Adadelta",
@@ -51,7 +54,7 @@ SAFE_OPTIMIZERS = [
 ]
 SAFE_CLASSES = {
     path
-    for module, names in ((torch.nn, SAFE_LAYERS), (torch.optim, SAFE_OPTIMIZERS))
+    for module, names in ((torch.nn, SAFE_LAYERS + SAFE_LOSSES), (torch.optim, SAFE_OPTIMIZERS))
     for name in names
     if hasattr(module, name)
     for path in (f"{module.__name__}.{name}", f"{getattr(module, name).__module__}.{name}")

@@ -73,7 +73,11 @@ class Index:
         return os.fsdecode(self.names[row])
 
     def path(self, row: int) -> Path:
-        return self._folders[self.origins[row]] / self.name(row)
+        return self.folder(row) / self.name(row)
+
+    def folder(self, row: int) -> Path:
+        """Where a sample's name starts."""
+        return self._folders[self.origins[row]]
 
     def shown(self, row: int) -> str:
         """How a sample is named in output: as its table names it, or else by its path."""

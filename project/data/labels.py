@@ -12,10 +12,11 @@ from project.core.errors import UserError, require, some
 from project.core.text import natural_order
 from project.data.index import Index
 from project.data.table import parse_number
-from project.spec import BLANK, LabelKind
+from project.spec import BLANK, DataSpec, LabelKind
 
 log = logging.getLogger(__name__)
 SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", " ": "spaces"}  # the first that occurs is it
+MAX_OFFSET = 1e5  # of a number's mean, in deviations
 _LIST = re.compile(r"""\[\s*(?:(?:'[^']*'|"[^"]*"|[0-9]+)[\s,]*)*\]""")  # as pandas and NumPy write one
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([0-9]+)""")
 
@@ -127,3 +128,35 @@ def require_same_numbers(found: list[str], wanted: list[str], where: object) -> 
         set(found) == set(wanted),
         f"{where} has the numbers {some(found)}, not {some(wanted)}. Give the columns the same names.",
     )
+
+
+def require_same_kind(index: Index, kind: LabelKind, model: DataSpec) -> None:
+    learned = model.label_kind
+    require(
+        kind == learned, f"The model has learned labels of another kind. Set --data.label_kind {learned}."
+    )
+    if kind == "numbers":
+        require_same_numbers(index.classes, model.classes, index.roots[0])
+
+
+def require_variety(index: Index) -> None:
+    """Refuse tags or numbers from which nothing can be learned."""
+    require(index.classes, f"{index.roots[0]} has no tags.")
+    if index.values is not None and len(values := index.values[index.rows("train")]):
+        require((values != values[0]).any(), f"All training samples of {index.roots[0]} have the same label.")
+
+
+def with_statistics(spec: DataSpec, kind: LabelKind, index: Index) -> DataSpec:
+    """Add what the model needs to know of the training split's tags or numbers."""
+    rows = index.rows("train")
+    if kind != "numbers" or index.values is None or not len(rows):
+        return replace(spec, label_kind=kind, samples=len(rows) if kind == "tags" else None)
+    mean, std = index.values[rows].mean(0), index.values[rows].std(0)
+    std[np.ptp(index.values[rows], axis=0) == 0] = 1
+    if coarse := [
+        name for name, ratio in zip(index.classes, abs(mean) / std, strict=True) if ratio > MAX_OFFSET
+    ]:
+        log.warning(
+            f"Float32 keeps too few digits of how these vary: {some(coarse)}. Subtract a constant from them."
+        )
+    return replace(spec, label_kind=kind, label_mean=mean.tolist(), label_std=std.tolist())

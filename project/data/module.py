@@ -27,7 +27,7 @@ from project.data.encoder import Encoder
 from project.data.fill import FillCaches
 from project.data.folders import entries
 from project.data.gather import CachedArray, keep_resident
-from project.data.index import SPLITS, UNASSIGNED, Index, Rows
+from project.data.index import SPLITS, UNASSIGNED, Index, Rows, spread
 from project.data.loader import Batches, Sample, make_loader, stack, suitable_workers
 from project.data.record import Record, apply_record, hashes
 from project.data.sampler import Draw, EvalBatches, Shard, Sharding, TrainBatches
@@ -159,7 +159,8 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def make_spec(self) -> DataSpec:
         counts = self.count_classes(self.index.rows("train")).tolist()
-        return DataSpec(self.index.classes, class_counts=counts, **self.configured_spec())
+        spec = DataSpec(self.index.classes, class_counts=counts, **self.configured_spec())
+        return labels.with_statistics(spec, self.label_kind, self.index)
 
     def configured_spec(self) -> dict[str, Any]:
         """The fields of the spec that come from this module's arguments, not from its files."""
@@ -178,6 +179,8 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def label_hashes(self) -> Rows:
         """A number for each sample that changes with its label."""
+        if self.index.values is not None:
+            return hashes([os.fsencode(self.index.label(row)) for row in range(len(self.index))])
         return hashes([*map(os.fsencode, self.index.classes), b""])[self.index.labels]
 
     def train_rows(self) -> Rows:
@@ -222,6 +225,8 @@ class DataModule(Recorded, pl.LightningDataModule):
     def setup(self, stage: str) -> None:
         if not hasattr(self, "index"):
             self.index = self._read_roots()
+            if stage == "fit" and self.label_kind == "class":
+                labels.warn_of_other_kind(self.index)
             self._split(stage)
             self.probe(stage)
             if stage == "fit":
@@ -298,9 +303,17 @@ class DataModule(Recorded, pl.LightningDataModule):
     def _check_for_training(self) -> None:
         self._require_split("train")
         classes = self.spec.classes
-        if len(classes) < 2:
+        if self.label_kind != "class":
+            labels.require_variety(self.index)
+            require(
+                not self.balanced or self.label_kind == "tags",
+                "data.balanced needs classes or tags. Unset it.",
+            )
+        elif len(classes) < 2:
             complain(f"{self.index.roots[0]} has only the class {some(classes)}. At least two are needed.")
         train = self.count_classes(self.index.rows("train"))
+        if self.sharding.same_files_everywhere:
+            splits.require_learnable(self.index, train, self.count_classes(self.index.rows("val")))
         splits.warn_of_odd_classes(self.index.classes, train, self.count_classes(np.arange(len(self.index))))
         if leaking := splits.shared_groups(self.index):
             log.warning(
@@ -314,6 +327,8 @@ class DataModule(Recorded, pl.LightningDataModule):
         self.model_spec, self.input_spec, self._serves_task = model_spec, input_spec, True
         self._is_resident = False
         ours = self.index.classes
+        if ours:
+            labels.require_same_kind(self.index, self.label_kind, model_spec)
         exact = {name: number for number, name in enumerate(model_spec.classes)}
         # A checkpoint may spell a class with a no-break space, which the readers make an ordinary one.
         known = model_spec.aliases | {plain_label(name): number for name, number in exact.items()} | exact
@@ -328,12 +343,17 @@ class DataModule(Recorded, pl.LightningDataModule):
                 f"It knows {some(model_spec.classes)}.",
             )
 
-    def target(self, row: int) -> int:
-        """A sample's label, as the model numbers its classes."""
-        return int(self.class_ids[self.index.labels[row]])
+    def target(self, row: int) -> int | torch.Tensor:
+        """A sample's label, as the model numbers its classes; or its tags or numbers, in its order."""
+        if self.index.values is None:
+            return int(self.class_ids[self.index.labels[row]])
+        return self.targets(np.array([row]))[0]
 
     def targets(self, rows: Rows) -> torch.Tensor:
-        return torch.from_numpy(self.class_ids[self.index.labels[rows]])
+        if self.index.values is None:
+            return torch.from_numpy(self.class_ids[self.index.labels[rows]])
+        values = spread(self.index.values[rows], self.class_ids[:-1], len(self.model_spec.classes))
+        return torch.from_numpy(values.astype(np.float32))
 
     def serve_any_model(self) -> None:
         """Unless a `Task` has said what it needs, serve our own classes and the default preprocessing."""
@@ -484,7 +504,8 @@ class DataModule(Recorded, pl.LightningDataModule):
         self.serve_any_model()
         counts = [f"{self.count(split):,} {split}" for split in SPLITS[:3] if self.count(split)]
         classes = self.model_spec.classes
-        lines = {"Samples": ", ".join(counts), "Classes": f"{len(classes)}: {some(classes, 12)}"}
+        title = "Classes" if self.label_kind == "class" else self.label_kind.title()
+        lines = {"Samples": ", ".join(counts), title: f"{len(classes)}: {some(classes, 12)}"}
         if not (self._serves_task or self.as_tuples):
             lines["Batches"] = "dicts with `input` and `target`; for (x, y), set --data.as_tuples true"
         return lines

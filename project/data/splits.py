@@ -5,17 +5,20 @@ import io
 import logging
 import warnings
 from collections import defaultdict
+from fractions import Fraction
+from math import ceil
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from project.core.errors import require, some
+from project.core.errors import complain, require, some
 from project.core.text import escape_cell
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
-from project.spec import BLANK
 
 log = logging.getLogger(__name__)
 TRAIN, VAL = SPLITS.index("train"), SPLITS.index("val")
+MAX_STRATA = 200  # scikit-learn's folds take time for each
 
 
 def assign_splits(index: Index, val_fraction: float, fold: int, num_folds: int | None, seed: int) -> None:
@@ -28,6 +31,12 @@ def assign_splits(index: Index, val_fraction: float, fold: int, num_folds: int |
         return
     labels, groups = index.labels[pool], _group_numbers(index.groups[pool])
     units = len(np.unique(groups))
+    if index.values is not None:
+        block = (
+            num_folds or Fraction(val_fraction).limit_denominator(max(20, ceil(1 / val_fraction))).denominator
+        )
+        larger = ceil(len(pool) / (block * MAX_STRATA)) if num_folds or units < len(pool) else 1
+        labels = _strata(index.values[pool], block * larger, seed)
     what = "samples" if units == len(pool) else "groups"
     require(
         units >= (num_folds or 2),
@@ -49,6 +58,21 @@ def assign_splits(index: Index, val_fraction: float, fold: int, num_folds: int |
 def _group_numbers(groups: NDArray[np.bytes_]) -> Rows:
     numbers = np.unique(groups, return_inverse=True)[1]
     return np.where(groups == b"", -1 - np.arange(len(groups)), numbers)  # no group: a group of its own
+
+
+def _strata(values: NDArray[Any], size: int, seed: int) -> Rows:
+    """Classes to balance tags or numbers by: the samples in order, cut into blocks of `size`."""
+    strata, ties = np.empty(len(values), np.int64), np.random.default_rng(seed).random(len(values))
+    if is_tags := values.dtype == bool:
+        keys = list(values.T[np.argsort(-values.sum(0), kind="stable")])  # the last, the rarest, leads
+    else:  # a grid of quantiles, and within a cell the first number
+        cuts = np.linspace(0, 1, max(int((len(values) / size) ** (1 / values.shape[1])), 2) + 1)[1:-1]
+        keys = [values[:, 0], *(np.digitize(column, np.quantile(column, cuts)) for column in values.T)]
+    strata[np.lexsort([ties, *keys])] = np.arange(len(values)) // size
+    if is_tags:  # the only sample of a tag is a class of its own, and so stays in training
+        alone = np.flatnonzero(values[:, values.sum(0) == 1].any(1))
+        strata[alone] = -1 - alone
+    return strata
 
 
 def _share_of_each_class(labels: Rows, share: float, seed: int) -> Rows:
@@ -73,6 +97,19 @@ def _fold(labels: Rows, groups: Rows, fold: int, num_folds: int, seed: int) -> R
             if all(map(len, folds)):  # stratifying a few groups can leave a fold empty
                 break
     return folds[fold]
+
+
+def require_learnable(index: Index, train: Rows, val: Rows) -> None:
+    """From how often each class occurs in the two splits."""
+    if val.any() and not (train * val).any():
+        trained, judged = (
+            some([name for name, n in zip(index.classes, own, strict=True) if n]) for own in (train, val)
+        )
+        complain(
+            f"{index.roots[-1]}: no validation sample has a class that training has. Training has {trained}; "
+            f"validation has {judged}. Label both alike. Or name the training samples alone as --data.root, "
+            "and a share of them is held out."
+        )
 
 
 def warn_of_odd_classes(classes: list[str], train_counts: Rows, other_counts: Rows) -> None:
@@ -110,9 +147,9 @@ def with_validation_set(index: Index, held_out: Index) -> Index:
 
 def as_table(index: Index) -> str:
     text = io.StringIO()
-    writer, classes = csv.writer(text), {BLANK: "", **dict(enumerate(map(escape_cell, index.classes)))}
+    writer = csv.writer(text)
     writer.writerow(["path", "label", "split"])
-    for row, (label, split) in enumerate(zip(index.labels.tolist(), index.splits.tolist(), strict=True)):
+    for row, split in enumerate(index.splits.tolist()):
         if split != UNASSIGNED:
-            writer.writerow([escape_cell(index.name(row)), classes[label], SPLITS[split]])
+            writer.writerow([escape_cell(index.name(row)), escape_cell(index.label(row)), SPLITS[split]])
     return text.getvalue()

@@ -1,6 +1,6 @@
 """Metrics that count every sample once, on any number of processes.
 
-Their states are sums, and their results are worked out in float64.
+Their results are worked out in float64.
 """
 
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.utilities.data import dim_zero_cat
 
 from project.spec import BLANK
 
@@ -84,7 +85,7 @@ class Confusion(Metric):
 
     def compute(self) -> dict[str, Tensor | dict[str, Tensor] | None]:
         hits, true, predicted = self.counts.cpu().double()
-        per_class = _scores(hits, true, predicted)
+        per_class = count_scores(hits, true, predicted)
         # A class that is neither present nor predicted has no score, and is left out of the means.
         means = {
             "acc": hits.sum() / true.sum().clamp(min=1),
@@ -95,13 +96,33 @@ class Confusion(Metric):
         return {**{name: means[name] for name in self.names}, "confusion": matrix, "class_scores": per_class}
 
 
+class Pairs(Metric):
+    """Keeps every (N, K) output with its target, for scores that are no sums."""
+
+    full_state_update = False
+    kept: list[Tensor]
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.add_state("kept", [], dist_reduce_fx="cat")
+
+    def update(self, logits: Tensor, target: Tensor) -> None:
+        # Flat and in float32, like the empty state of a process that got no samples.
+        self.kept.append(torch.stack([logits.float(), target.float()], 1).flatten())
+
+    def pairs(self) -> tuple[Tensor, Tensor]:
+        both = (dim_zero_cat(self.kept) if len(self.kept) else torch.empty(0)).cpu().view(-1, 2, self.width)
+        return both[:, 0], both[:, 1]
+
+
 def class_scores(matrix: Tensor) -> dict[str, Tensor]:
     """Scores for each class of a confusion matrix; NaN where one is undefined."""
     matrix = matrix.double()
-    return _scores(matrix.diagonal(), matrix.sum(1), matrix.sum(0))
+    return count_scores(matrix.diagonal(), matrix.sum(1), matrix.sum(0))
 
 
-def _scores(hits: Tensor, true: Tensor, predicted: Tensor) -> dict[str, Tensor]:
+def count_scores(hits: Tensor, true: Tensor, predicted: Tensor) -> dict[str, Tensor]:
     return {
         "precision": hits / predicted,
         "recall": hits / true,

@@ -12,6 +12,7 @@ import numpy as np
 import pytorch_lightning as pl
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from torch import Tensor
 
 from project.callbacks.figures import caption, new_figure, to_png
 from project.callbacks.monitor import validated_in_training
@@ -24,15 +25,15 @@ from project.models.task import Task
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-MAX_CLASSES = 30
+MAX_CLASSES, MAX_NUMBERS, MAX_DOTS = 30, 9, 5000
 DRAWING_SHARE = 0.03  # of the run's time
 
 
 class Pictures(pl.Callback):
-    """Draws the confusion matrix, if the task keeps one. A task's own pictures extend `draw`.
+    """Draws the confusion matrix, each tag's scores, or predicted against true numbers.
 
-    The first and the last validation are always drawn, and those between as long as that costs the run no
-    more than 3% of its time.
+    A task's own pictures extend `draw`. The first and the last validation are always drawn, and those
+    between as long as that costs the run no more than 3% of its time.
     """
 
     _next_drawing = -math.inf
@@ -45,6 +46,11 @@ class Pictures(pl.Callback):
             with new_figure(size + 0.4, size) as figure:
                 _draw_confusion(figure, model.confusion.numpy(), model.data_spec.classes)
                 self.publish(trainer, "val/confusion", to_png(figure))
+        names, scores = model.data_spec.classes, model.scorekeeper.class_scores or {}
+        if "ap" in scores:
+            self.publish(trainer, "val/tags", _tag_scores(scores, names))
+        if (pairs := model.scorekeeper.pairs) is not None:
+            self.publish(trainer, "val/predicted_against_true", _predicted_against_true(pairs, scores, names))
 
     def publish(self, trainer: pl.Trainer, tag: str, png: bytes) -> None:
         if board := find_board(trainer):
@@ -106,3 +112,32 @@ def _draw_confusion(figure: Figure, matrix: NDArray[np.int64], classes: list[str
     title = "Counts" if as_counts else "Per cent of each true class"
     title += f", for the {len(shown)} most confused classes" if len(shown) < len(classes) else ""
     axes.set(xlabel="predicted", ylabel="true", title=title)
+
+
+def _tag_scores(scores: dict[str, Tensor], names: list[str]) -> bytes:
+    """The worst tag comes first."""
+    shown = scores["ap"].nan_to_num(2).argsort(stable=True)[:MAX_CLASSES].tolist()
+    with new_figure(5.5, 1.2 + 0.36 * len(shown)) as figure:
+        axes, places = figure.subplots(), np.arange(len(shown))
+        for offset, score, title in ((-0.2, "ap", "average precision"), (0.2, "f1", "F1")):
+            bars = axes.barh(places + offset, scores[score][shown].numpy(), 0.4, label=title)
+            axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
+        axes.set_yticks(places, [f"{caption(names[tag])} ({scores['count'][tag]:,.0f})" for tag in shown])
+        title = "Each tag" if len(shown) == len(names) else f"The {len(shown)} worst tags"
+        axes.set(xlim=(0, 1.1), ylim=(len(shown) - 0.5, -0.5), title=f"{title}, with how often it is true")
+        figure.legend(loc="outside lower center", ncols=2, frameon=False)
+        return to_png(figure)
+
+
+def _predicted_against_true(pairs: Tensor, scores: dict[str, Tensor], names: list[str]) -> bytes:
+    count = min(len(names), MAX_NUMBERS)
+    rows, columns = math.ceil(count / 3), min(count, 3)
+    with new_figure(3.6 * columns, 3.6 * rows) as figure:
+        for number, name in enumerate(names[:count]):
+            said, true = pairs[:, :: pairs.shape[1] // MAX_DOTS + 1, number].numpy()
+            axes = figure.add_subplot(rows, columns, number + 1)
+            axes.plot(*[(true.min(), true.max())] * 2, color="grey", linewidth=1)
+            axes.scatter(true, said, s=10, alpha=0.5, linewidths=0)
+            title = f"{caption(name)}: MAE {scores['mae'][number]:.3g}, R² {scores['r2'][number]:.2f}"
+            axes.set(xlabel="true", ylabel="predicted", title=title)
+        return to_png(figure)

@@ -21,6 +21,7 @@ class Scorekeeper(pl.Callback):
         # Of the newest evaluation. With very many classes there are scores for each, but no matrix.
         self.confusion: Tensor | None = None
         self.class_scores: dict[str, Tensor] | None = None
+        self.pairs: Tensor | None = None  # (2, N, K) predicted and true numbers
 
     def create_tallies(
         self, losses: Sequence[str], metrics: Callable[[bool], dict[str, Metric]]
@@ -68,7 +69,7 @@ class Scorekeeper(pl.Callback):
         results = self.evaluation.take()
         if trainer.sanity_checking:
             return
-        self.confusion = results.pop("confusion", None)
+        self.confusion, self.pairs = results.pop("confusion", None), results.pop("pairs", None)
         self.class_scores = results.pop("class_scores", None)
         if self.class_scores is None and self.confusion is not None:  # a task's own matrix
             self.class_scores = class_scores(self.confusion)

@@ -22,6 +22,7 @@ from project.core.roles import Roles
 from project.core.sync_batchnorm import keep_activations_in_sync
 from project.core.text import plain_label
 from project.models.freezing import Freezing
+from project.models.kinds import objective_for
 from project.models.objectives import Classes, Objective, Row
 from project.models.optimizer import OptimizerFactory, OptimizerSettings
 from project.models.scorekeeper import Scorekeeper
@@ -76,6 +77,7 @@ class Task(Recorded, pl.LightningModule):
     top_k = 1  # classes in a prediction
     data_spec: DataSpec
     input_spec: InputSpec
+    target_kind: Objective  # `objective` if `build` sets one, or else the one that suits the data
 
     def __init__(
         self,
@@ -111,7 +113,7 @@ class Task(Recorded, pl.LightningModule):
 
     def metrics(self, training: bool) -> dict[str, Metric]:
         """Metrics that take `(logits, target)`. One that computes a dict logs each of its entries."""
-        return self._objective.metrics(training)
+        return self.target_kind.metrics(training)
 
     def infer(self, batch: Batch) -> Tensor:
         """The logits of a batch that may have no target."""
@@ -119,7 +121,7 @@ class Task(Recorded, pl.LightningModule):
 
     def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
         """How predictions are written: for each sample, its lines in the predictions file."""
-        return [[row] for row in self._objective.rows(logits, self.top_k)]
+        return [[row] for row in self.target_kind.rows(logits, self.top_k)]
 
     def example_input(self) -> Tensor | None:
         """An input for `forward`, to draw its graph and to export it."""
@@ -188,7 +190,10 @@ class Task(Recorded, pl.LightningModule):
         asked = self.build(data_spec)
         self.input_spec = input_spec or asked or InputSpec()
         own = getattr(self, "objective", None)
-        self._objective = own if isinstance(own, Objective) else Classes(self.data_spec)
+        self.target_kind = own if isinstance(own, Objective) else objective_for(self.data_spec)
+        self.to_units = self.target_kind.output_layer()
+        if self.monitor == Classes.monitor:
+            self.monitor = self.target_kind.monitor
         self.tallies = self.scorekeeper.create_tallies(self.loss_names, self.metrics)
         self.freezing.set_frozen(self, True)
         self.built = True

@@ -30,6 +30,24 @@ class Normalize(nn.Module):
         return (pixels.to(mean.dtype) - mean).div_(std)
 
 
+class Units(Uncast):
+    """From (B, K) standardised numbers to their own units, in float32 whatever the net computes in."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean), persistent=False)
+        self.register_buffer("std", torch.tensor(std), persistent=False)
+
+    def forward(self, standardised: Tensor) -> Tensor:
+        return standardised * self.std + self.mean
+
+    def undo(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.std
+
+
 class Standardize(Uncast):
     """Scales (N, D) frozen features by the mean and deviation of all that it has seen in training.
 

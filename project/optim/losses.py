@@ -5,8 +5,9 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
+from project.core.construct import Recorded
 from project.core.errors import require, require_range
 from project.spec import BLANK, DataSpec
 
@@ -63,3 +64,48 @@ def summed_cross_entropy(
 
 def safe_mean(total: Tensor, weight: Tensor) -> Tensor:
     return total / weight.where(weight > 0, 1)
+
+
+def beside(weights: Tensor | None, target: Tensor) -> Tensor | None:
+    """The weights on the target's device. Keep the result, so that they move once."""
+    if weights is None or weights.device == target.device:
+        return weights
+    with torch.inference_mode(False):  # training may follow a validation
+        return weights.to(target.device)
+
+
+def apply_loss(loss: nn.Module, logits: Tensor, target: Tensor) -> dict[str, Tensor]:
+    """Any loss module's mean over N samples, with that weight."""
+    with torch.autocast(logits.device.type, enabled=False):
+        mean = loss(logits.float(), target).mean() if len(logits) else logits.sum()
+    return {"loss": mean, "weight": torch.full([], len(logits), device=logits.device)}
+
+
+class FocalLoss(Recorded, nn.Module):
+    """−α(1 − p)^γ log p (Lin et al., 2017), where p is the probability of the true class or tag state.
+
+    Args:
+        gamma: How much less a sample counts for being easy. At 0 this is the cross-entropy.
+        alpha: For tags, the weight of one that is present; an absent one has 1 − α. Unset, both have 1.
+    """
+
+    def __init__(self, gamma: float = 2.0, alpha: float | None = None) -> None:
+        super().__init__()
+        require_range("model.loss.gamma", gamma, 0)
+        require_range("model.loss.alpha", alpha, 0, 1)
+        self.gamma, self.alpha = gamma, alpha
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        if not target.is_floating_point():
+            require(self.alpha is None, "model.loss.alpha is for tags. Unset it.")
+            return focus(F.cross_entropy(logits, target, reduction="none"), self.gamma).mean()
+        present, absent = (focus(F.softplus(sign * logits), self.gamma) for sign in (-1, 1))
+        weights = (1, 1) if self.alpha is None else (self.alpha, 1 - self.alpha)
+        return (weights[0] * target * present + weights[1] * (1 - target) * absent).mean()
+
+
+def focus(entropy: Tensor, gamma: float) -> Tensor:
+    """From −log p to −(1 − p)^γ log p."""
+    return (-torch.expm1(-entropy)).clamp(
+        min=1e-12
+    ) ** gamma * entropy  # at 0, a γ below 1 has no finite slope

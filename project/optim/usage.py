@@ -5,7 +5,7 @@ No trial step can show that, since a net may skip a layer at random, and so it i
 
 from project.core import PACKAGE
 
-OURS = """nets.backbone nets.convnet nets.normalize optim.lag optim.larc callbacks.profile
+OURS = """nets.backbone nets.convnet nets.normalize optim.lag optim.larc optim.losses callbacks.profile
 tasks.image.model tasks.video.model tasks.video.heads
 tasks.segmentation.model tasks.segmentation.backbone tasks.segmentation.deeplab"""
 TIMM = "resnet convnext efficientnet vision_transformer _efficientnet_blocks _features"

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,6 @@ from project.data.index import SPLITS, Rows
 from project.data.loader import make_loader
 from project.data.module import DataModule
 from project.models.task import Task
-from project.spec import BLANK
 
 log = logging.getLogger(__name__)
 SHEET_IMAGES, SHEET_COLUMNS = 32, 8
@@ -93,6 +93,8 @@ def _read_everything(data: DataModule) -> list[Finding]:
 
 def _report_counts(data: DataModule) -> None:
     splits = {split: rows for split in SPLITS if len(rows := data.index.rows(split))}
+    if data.label_kind == "numbers" and data.index.values is not None:
+        _report_ranges(dict(zip(map(printable, data.index.classes), data.index.values.T, strict=True)))
     counts = np.array([data.count_classes(rows) for rows in splits.values()])
     if data.spec.dense:
         cells = [[f"{share:.2%}" for share in row] for row in counts.T / counts.sum(1).clip(min=1)]
@@ -108,6 +110,10 @@ def _report_sizes(findings: list[Finding]) -> None:
     for finding in findings:
         for name, value in (finding.sizes or {}).items():
             values[name].append(value)
+    _report_ranges(values)
+
+
+def _report_ranges(values: Mapping[str, Sequence[float]]) -> None:
     rows = [
         [name, *(f"{v:.6g}" for v in np.percentile(found, [0, 50, 100]))] for name, found in values.items()
     ]
@@ -122,7 +128,7 @@ def _report_copies(data: DataModule, findings: list[Finding]) -> None:
             copies[finding.digest].append(finding.row)
     kinds: dict[str, Any] = {
         "Leaks, which flatter the scores": index.splits,
-        "Copies with different labels": index.labels,
+        "Copies with different labels": data.label_hashes(),
     }
     for kind, values in kinds.items():
         sets = [rows for rows in copies.values() if len(set(values[rows])) > 1]
@@ -138,8 +144,8 @@ def _report_copies(data: DataModule, findings: list[Finding]) -> None:
 
 def _write_sheet(data: DataModule, findings: list[Finding], output: str) -> None:
     def title(row: int) -> str:
-        label = data.index.labels[row]
-        named = "" if label == BLANK or data.spec.dense else f"{caption(data.index.classes[label], 18)}\n"
+        label = "" if data.spec.dense else data.index.label(row)
+        named = f"{caption(label, 18)}\n" if label else ""
         return f"{named}{caption(data.index.path(row).name, 18)}"
 
     shown = sorted((f for f in findings if f.picture is not None), key=lambda f: data.index.labels[f.row])

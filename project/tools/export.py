@@ -91,6 +91,7 @@ def _convert(model: Task, example: Tensor) -> Any:
 def _metadata(model: Task) -> dict[str, Any]:
     data, inputs = model.data_spec, asdict(model.input_spec)
     values = {"classes": data.classes, "input_size": inputs["size"], "mask_values": data.mask_values}
+    values["label_kind"] = data.label_kind
     wanted = ("crop", "crop_mode", "mean", "interpolation", *(("fps", "clip_frames") if data.window else ()))
     return values | {name: inputs[name] for name in wanted} | ({"window": data.window} if data.window else {})
 

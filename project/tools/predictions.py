@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
 
+import numpy as np
 import pytorch_lightning as pl
 from PIL import Image
 
@@ -66,9 +67,8 @@ class PredictionWriter(pl.Callback):
     ) -> None:
         samples = self.task.rows(outputs["logits"], batch) if outputs else []
         if outputs and not self.task.data_spec.dense:
-            for rows, target in zip(samples, batch["target"].tolist(), strict=True):
-                truth = {"label": self.task.data_spec.classes[int(target)]}
-                rows[:] = [truth | {"prediction": row.pop("label", "")} | row for row in rows]
+            for rows, target in zip(samples, batch["target"].cpu(), strict=True):
+                rows[:] = [self.task.target_kind.beside_truth(row, target) for row in rows]
         self._collect(samples, batch)
 
     on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]
@@ -90,6 +90,8 @@ class PredictionWriter(pl.Callback):
                 self._rows.writelines(f"{json.dumps(row, default=str)}\n" for row in rows)
 
     def _cell(self, sample: int, value: Any) -> Any:
+        if isinstance(value, float) and self.task.data_spec.label_kind != "class":
+            return str(np.float32(value))  # all digits, since units may be of any size and ranks need them
         if not isinstance(value, Image.Image):
             return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
         png = io.BytesIO()

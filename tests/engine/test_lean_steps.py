@@ -123,7 +123,12 @@ def test_a_long_wait_for_data_is_named_once_with_settings_that_work(
 
 
 def test_a_step_calls_no_empty_hook_of_ours(photos):
-    run = fit("image", photos, "--trainer.profiler pytorch_lightning.profilers.SimpleProfiler --trainer.profiler.filename calls").folder
+    run = fit(
+        "image",
+        photos,
+        "--trainer.profiler pytorch_lightning.profilers.SimpleProfiler --trainer.profiler.filename calls "
+        "--trainer.profiler.dirpath run",
+    ).folder
     calls = next(run.rglob("*calls*")).read_text()
     assert "Throughput.on_train_batch_start" in calls
     assert "Throughput.on_after_backward" not in calls

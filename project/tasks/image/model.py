@@ -8,7 +8,7 @@ from torchvision.transforms import v2
 
 from project.core.errors import require, require_range
 from project.core.roles import Roles
-from project.models.objectives import Classes
+from project.models.kinds import objective_for
 from project.models.task import Task, is_task_data
 from project.nets.backbone import Backbone
 from project.nets.pretrained import timm_classes
@@ -17,7 +17,7 @@ from project.spec import Batch, DataSpec, InputSpec
 
 
 class ImageClassifier(Task):
-    """One label for each image: a backbone and a linear head.
+    """A class, tags or numbers for each image: a backbone and a linear head.
 
     Args:
         keep_head: Use the backbone's pretrained classifier, and its classes, instead of a new head.
@@ -29,6 +29,7 @@ class ImageClassifier(Task):
         label_smoothing: The share of each target that is spread over all classes.
         class_weights: `balanced`, a number for each class, or numbers by class name.
         backbone_device: Where a frozen backbone runs, if not beside the head; `cuda:1`, for example.
+        loss: A module that takes (logits, target), such as `FocalLoss`. Unset, it suits the kind of label.
     """
 
     drawn_by = "ImagePictures"
@@ -49,6 +50,7 @@ class ImageClassifier(Task):
         label_smoothing: float = 0.0,
         class_weights: ClassWeights = None,
         backbone_device: str | None = None,
+        loss: nn.Module | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -59,7 +61,10 @@ class ImageClassifier(Task):
         self.make_backbone = partial(
             Backbone.create, backbone, keep_head=keep_head, work_device=backbone_device
         )
-        self.make_objective = partial(Classes, weights=class_weights, label_smoothing=label_smoothing)
+        self.make_objective = partial(
+            objective_for, weights=class_weights, label_smoothing=label_smoothing, loss=loss
+        )
+        self.loss_module = loss  # so that its weights, if it has any, move and train
         self.pretrained, self.dropout = pretrained, nn.Dropout(dropout)
         self.keep_head, self.mix_alphas = keep_head, {v2.MixUp: float(mixup), v2.CutMix: float(cutmix)}
 
@@ -78,15 +83,16 @@ class ImageClassifier(Task):
         return self.backbone.spec
 
     def forward(self, images: Tensor) -> Tensor:
-        """From (B, C, H, W) pixels, or their cached (B, D) features, to (B, K) logits."""
+        """From (B, C, H, W) pixels, or their cached (B, D) features, to (B, K) logits or numbers."""
         features = images if images.ndim == 2 else self.backbone(images)
-        return self.classifier(self.dropout(features))
+        return self.to_units(self.classifier(self.dropout(features)))
 
     def step(self, batch: Batch) -> dict[str, Any]:
         images, target = batch["input"], batch["target"]
         if self.training and self.mix:
             images, target = self.mix(v2.functional.to_dtype(images, scale=True), target)
-        logits, labels = self(images), target if target.ndim == 1 else target.argmax(1)
+        logits, is_mixed_class = self(images), target.ndim == 2 and self.data_spec.label_kind == "class"
+        labels = target.argmax(1) if is_mixed_class else target
         return {**self.objective.loss(logits, target), "logits": logits, "target": labels}
 
     def use_pretrained(self, data: pl.LightningDataModule | None) -> bool:
@@ -104,6 +110,10 @@ class ImageClassifier(Task):
 
     def _take_pretrained_head(self, data: DataSpec) -> None:
         """Move timm's classifier out of the backbone, so that it trains while the backbone is frozen."""
+        require(
+            data.label_kind == "class",
+            f"A pretrained head gives no {data.label_kind}. Unset model.keep_head.",
+        )
         net: Any = self.backbone.net
         require(
             hasattr(net, "get_classifier") and isinstance(net.get_classifier(), nn.Linear),

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from project.optim.losses import focus
 from project.spec import BLANK
 
 
@@ -27,9 +28,7 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
 
 def focal(logits: Tensor, target: Tensor, gamma: float = 2.0, alpha: float = 1.0) -> Tensor:
     """−α(1 − p)^γ log p, for each pixel."""
-    entropy = cross_entropy(logits, target)
-    doubt = -torch.expm1(-entropy)
-    return alpha * doubt.clamp(min=1e-12) ** gamma * entropy  # at 0, a γ below 1 has no finite slope
+    return alpha * focus(cross_entropy(logits, target), gamma)
 
 
 def dice(logits: Tensor, target: Tensor) -> Tensor:

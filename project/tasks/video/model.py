@@ -10,14 +10,15 @@ from torchmetrics import Metric
 from project.core.batches import send
 from project.core.errors import require, require_range
 from project.core.roles import Roles
-from project.models.objectives import Classes, Row
+from project.models.kinds import objective_for
+from project.models.objectives import Row
 from project.models.task import Task
 from project.nets.backbone import Backbone
 from project.nets.normalize import Standardize
 from project.optim.losses import ClassWeights
 from project.spec import Batch, DataSpec, InputSpec
 from project.tasks.video.heads import DilatedConvolutions
-from project.tasks.video.timeline import SegmentScores, timeline_rows
+from project.tasks.video.timeline import SegmentScores, tag_rows, timeline_rows
 from project.tasks.video.windows import join, over_windows
 
 DEFAULT_FPS = 8.0
@@ -38,6 +39,7 @@ class VideoClassifier(Task):
         label_smoothing: The share of each target that is spread over all classes.
         class_weights: `balanced`, a number for each class, or numbers by class name.
         backbone_device: Where a frozen backbone runs, if not beside the head; `cuda:1`, for example.
+        loss: A module that takes (logits, target), such as `FocalLoss`. Unset, it suits the kind of label.
     """
 
     drawn_by = "TimelinePictures"
@@ -60,6 +62,7 @@ class VideoClassifier(Task):
         label_smoothing: float = 0.0,
         class_weights: ClassWeights = None,
         backbone_device: str | None = None,
+        loss: nn.Module | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(freeze=freeze, **kwargs)
@@ -69,7 +72,10 @@ class VideoClassifier(Task):
         self.make_backbone = partial(
             Backbone.create, backbone, clip_frames=clip_frames, work_device=backbone_device
         )
-        self.make_objective = partial(Classes, weights=class_weights, label_smoothing=label_smoothing)
+        self.make_objective = partial(
+            objective_for, weights=class_weights, label_smoothing=label_smoothing, loss=loss
+        )
+        self.loss_module = loss  # so that its weights, if it has any, move and train
         self.pretrained, self.dropout = pretrained, nn.Dropout(dropout)
         self.make_head, self.reduction = head, reduction
         self.extractor_holds_still = freeze is True and not self.freezing.until_epoch
@@ -108,7 +114,10 @@ class VideoClassifier(Task):
         logits = self.classifier(self.head(self.dropout(features), mask)).mT
         if self.data_spec.dense:
             return logits
-        return logits.mean(2) if mask is None else (logits * mask[:, None]).sum(2) / mask.sum(1, keepdim=True)
+        means = (
+            logits.mean(2) if mask is None else (logits * mask[:, None]).sum(2) / mask.sum(1, keepdim=True)
+        )
+        return self.to_units(means)
 
     def step(self, batch: Batch) -> dict[str, Any]:
         if self.training:
@@ -130,12 +139,13 @@ class VideoClassifier(Task):
                 at_once = length if video.ndim == 2 else max(FRAMES_AT_ONCE // self.input_spec.clip_frames, 1)
                 video = video[:length].split(at_once)
             features = join((self.encode(piece.to(self.device)) for piece in video), length)
-            results.append(over_windows(self.classify, features, self.data_spec.window or length))
+            window = self.data_spec.window or length
+            results.append(over_windows(self.classify, features, window, self.objective.pool))
         return nn.utils.rnn.pad_sequence(results, batch_first=True).movedim(-1, 1)
 
     def metrics(self, training: bool) -> dict[str, Metric]:
         metrics = super().metrics(training)
-        if self.data_spec.dense and not training:
+        if self.data_spec.dense and self.data_spec.label_kind == "class" and not training:
             metrics["segments"] = SegmentScores(self.data_spec.background)
         return metrics
 
@@ -144,8 +154,11 @@ class VideoClassifier(Task):
             return super().rows(logits, batch)
         seconds = self.input_spec.clip_frames / (self.input_spec.fps or DEFAULT_FPS)
         videos = zip(logits, batch["length"].tolist(), batch["duration"].tolist(), strict=True)
-        classes = self.data_spec.classes
-        return [timeline_rows(own[:, :length], classes, seconds, end) for own, length, end in videos]
+        classes, to_rows = (
+            self.data_spec.classes,
+            tag_rows if self.data_spec.label_kind == "tags" else timeline_rows,
+        )
+        return [to_rows(own[:, :length], classes, seconds, end) for own, length, end in videos]
 
     def frozen_encoder(self) -> Backbone | None:
         has_one = not self.data_spec.encoded and self.freezing.holds_for_good(self.backbone)

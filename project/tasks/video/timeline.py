@@ -42,6 +42,17 @@ def timeline_rows(
     ]
 
 
+def tag_rows(logits: Tensor, tags: list[str], step_seconds: float, duration: float) -> list[dict[str, Any]]:
+    """Each tag's segments, by their starts. A video without any has one line with an empty label."""
+    rows = [
+        row
+        for tag, own in zip(tags, logits.cpu(), strict=True)
+        for row in timeline_rows(torch.stack([torch.zeros_like(own), own]), ["", tag], step_seconds, duration)
+    ]
+    found = sorted((row for row in rows if row["label"]), key=lambda row: row["start"])
+    return found or [min(rows, key=lambda row: row["confidence"])]
+
+
 class SegmentScores(Ratios):
     """Segment F1 over all videos, at three least overlaps; and the mean of the videos' edit scores.
 

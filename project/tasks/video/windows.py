@@ -1,6 +1,5 @@
 """Running a temporal model on a video of any length, in windows of the length that it was trained on."""
 
-import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -20,7 +19,9 @@ def join(pieces: Iterable[Tensor], length: int) -> Tensor:
     return whole
 
 
-def over_windows(classify: Callable[[Tensor], Tensor], features: Tensor, window: int) -> Tensor:
+def over_windows(
+    classify: Callable[[Tensor], Tensor], features: Tensor, window: int, pool: Callable[[Tensor], Tensor]
+) -> Tensor:
     """From (T, D) features to (T, K) or (K) logits: the mean over half-overlapping windows."""
     length = len(features)
     window = min(window, length)
@@ -29,8 +30,8 @@ def over_windows(classify: Callable[[Tensor], Tensor], features: Tensor, window:
     logits = torch.cat(
         [classify(torch.stack([features[s : s + window] for s in group])) for group in groups]
     ).float()
-    if logits.ndim == 2:  # one label for the video: the mean of the probabilities
-        return logits.log_softmax(1).logsumexp(0) - math.log(len(starts))
+    if logits.ndim == 2:  # one label for the video
+        return pool(logits)
     total, count = logits.new_zeros(length, logits.shape[1]), logits.new_zeros(length, 1)
     for start, window_logits in zip(starts, logits, strict=True):
         total[start : start + window] += window_logits.T

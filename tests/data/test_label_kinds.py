@@ -1,0 +1,117 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from project import UserError
+from project.data import Index
+from project.data.labels import as_kind, warn_of_other_kind
+from project.data.splits import assign_splits
+from tests import make
+from tests.run import fit
+
+
+def labelled(labels=None, **more):
+    count = len(labels or more["values"])
+    return Index.of(Path("root"), [f"{number}.png" for number in range(count)], labels, **more)
+
+
+def tags_of(index):
+    return [np.array(index.classes)[own].tolist() for own in index.values]
+
+
+@pytest.mark.parametrize(
+    "pair", ["a  b ", "b,a", "a, b", "a;b;", "a | b", "['a', 'b']", "['a' 'b']", "a\nb", "a b a"]
+)
+def test_tags_may_be_written_in_many_ways(pair):
+    assert tags_of(as_kind(labelled([pair, "b", "", "[]"]), "tags")) == [["a", "b"], ["b"], [], []]
+
+
+def test_spaces_belong_to_a_tag_where_anything_else_separates():
+    index = as_kind(labelled(["sea bird", "sea bird;dog"]), "tags")
+    assert tags_of(index) == [["sea bird"], ["dog", "sea bird"]]
+    assert tags_of(as_kind(labelled([index.label(1)]), "tags")) == [["dog", "sea bird"]]
+
+
+def test_columns_are_tags_or_one_class_or_name_the_setting_that_reads_them():
+    def columns(*rows):
+        return labelled(classes=["a", "b"], values=np.array(rows, float))
+
+    assert as_kind(columns([0, 1], [1, 0]), "class").labels.tolist() == [1, 0]
+    with pytest.raises(UserError, match=r"1.png has a 1 under 2 .* --data.label_kind tags"):
+        as_kind(columns([0, 1], [1, 1]), "class")
+    assert tags_of(as_kind(columns([0, 1], [1, 1]), "tags")) == [["b"], ["a", "b"]]
+    with pytest.raises(UserError, match=r"the b of 0.png is -1, not 0 or 1.* --data.label_kind numbers"):
+        as_kind(columns([0, -1]), "tags")
+    assert as_kind(columns([0, -1]), "numbers").values.tolist() == [[0, -1]]
+
+
+def test_text_may_be_numbers():
+    assert as_kind(labelled(["10", "-2,5", "1e3"]), "numbers").values.tolist() == [[10], [-2.5], [1000]]
+    with pytest.raises(UserError, match=r"1.png is 'nan', which is no number"):
+        as_kind(labelled(["1", "nan"]), "numbers")
+
+
+def test_joined_lists_keep_each_tag_under_its_name():
+    one, other = (as_kind(labelled(labels), "tags") for labels in (["b c", "c"], ["a c"]))
+    assert tags_of(one.join(other).take(np.array([2, 0]))) == [["a", "c"], ["b", "c"]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "kind"),
+    [
+        (["rust", "spot", "rust spot"], "tags"),
+        (["clear road", "clear water", "haze road", "haze water", "haze road water"], "tags"),
+        (["a|b", "b|c", "a|c", "a|b|c"], "tags"),
+        (["0.5", "1.25", "2"] * 9, "numbers"),
+        ([str(7 * number) for number in range(40)], "numbers"),
+        ([str(number) for number in range(40)] * 4, None),
+        (["0", "90", "180", "270"], None),
+        (["tench, Tinca tinca", "great white shark, white shark", "tiger shark"], None),
+        (["Audi S4 Sedan", "Audi S5 Coupe", "BMW M3 Coupe", "BMW M5 Sedan"], None),
+    ],
+)
+def test_classes_that_look_like_another_kind_get_a_warning(caplog, labels, kind):
+    warn_of_other_kind(labelled(labels))
+    assert re.findall(r"--data.label_kind (\w+)", caplog.text) == ([kind] if kind else [])
+
+
+def test_the_warnings_remedy_works_for_folders_named_by_numbers():  # needs: image
+    for number in range(12):
+        make.picture(f"root/{number / 4}/1.png")
+    assert "--data.label_kind numbers" in fit("image", "root", status=1).err
+    assert (
+        "Numbers     1: label" in fit("image", "root", "--data.label_kind numbers --trainer.max_steps 1").out
+    )
+
+
+@pytest.mark.parametrize("folds", [None, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_each_tag_and_each_range_of_a_number_is_held_out_by_its_share(folds, seed):
+    generator = np.random.default_rng(seed)
+    marks = generator.random((500, 5)) < [0.02, 0.05, 0.2, 0.5, 0.9]
+    tags, numbers = (
+        labelled(classes=list("abcde"), values=v) for v in (marks, generator.lognormal(size=(500, 1)))
+    )
+    for index in (tags, numbers):
+        assign_splits(index, 0.2, 0, folds, seed)
+        assert len(index.rows("val")) == 100
+    assert np.abs(marks[tags.rows("val")].sum(0) - marks.sum(0) / 5).max() <= 3
+    ranks = numbers.values[:, 0].argsort().argsort()
+    assert sorted(ranks[numbers.rows("val")] // 5) == list(range(100))
+
+
+def test_the_only_sample_of_a_tag_trains():
+    for seed in range(20):
+        index = as_kind(labelled(["rare", *"ababababab"]), "tags")
+        assign_splits(index, 0.5, 0, None, seed)
+        assert 0 in index.rows("train")
+
+
+def test_a_run_whose_validation_shares_no_class_is_refused_with_a_remedy():  # needs: image
+    make.photos("root/train", 3), make.picture("root/val/images/1.png")
+    refusal = fit("image", "root", status=1).err
+    assert "Training has blue, green, red; validation has images" in refusal
+    assert not Path("run").exists()
+    assert "6 train, 3 val" in fit("image", "root/train", "--trainer.max_steps 1").out
