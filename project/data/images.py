@@ -12,14 +12,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 from torch import Tensor
 from torch.utils.data import default_collate
 from torchvision.transforms.v2.functional import pad
 
 from project.core.errors import UnreadableError, UserError, import_extra, require
 from project.core.files import open_content
+from project.data.depth import FULL, Depth, scaled
 from project.data.folders import FileKind
+from project.data.tiff import open_tiff
 from project.spec import InputSpec
 
 MAX_PIXELS = 250_000_000  # above the 200 million of the largest phone cameras
@@ -28,8 +30,8 @@ HEIC_SUFFIXES = frozenset({".heic", ".heif"})
 SUFFIXES = ".jpg .jpeg .jpe .jfif .mpo .png .gif .bmp .tif .tiff .webp .avif .ppm .pgm .pbm"
 IMAGES = FileKind("images", frozenset(SUFFIXES.split()) | HEIC_SUFFIXES)
 # Only these are tried: some of Pillow's other readers start outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
-ORIENTATION_TAG, BITS_TAG = 0x0112, 0x0102
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "PPM", "AVIF", "HEIF")
+ORIENTATION_TAG = 0x0112
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -44,8 +46,8 @@ TURNS = {
 class ImageFile:
     """An opened file whose pixels are not decoded yet."""
 
-    def __init__(self, image: Image.Image) -> None:
-        self.image = image
+    def __init__(self, image: Image.Image, white_level: int | None = None) -> None:
+        self.image, self.depth, self.white_level = image, Depth(image), white_level
         try:  # Pillow turns a TIFF upright by itself
             self.orientation = 1 if image.format == "TIFF" else int(image.getexif().get(ORIENTATION_TAG, 1))
         except (SyntaxError, ValueError, TypeError):  # damaged notes on a whole image
@@ -57,7 +59,9 @@ class ImageFile:
         return turn(self.image, self.orientation)
 
     def rgb(self) -> Image.Image:
-        return to_rgb(self.upright())
+        image = self.depth.eight_bits(self.white_level)
+        image.load()
+        return to_rgb(turn(image, self.orientation))
 
 
 def turn(image: Image.Image, orientation: int) -> Image.Image:
@@ -70,21 +74,25 @@ def enable_heic() -> None:
 
 
 @contextmanager
-def open_image(source: Path | bytes, name: object = None) -> Iterator[ImageFile]:
+def open_image(
+    source: Path | bytes, name: object = None, white_level: int | None = None
+) -> Iterator[ImageFile]:
     """Open a file, or the bytes of one. Failing to decode it within the block raises `UnreadableError`."""
     try:
         with (
             open_content(source) if isinstance(source, Path) else io.BytesIO(source) as file,
             warnings.catch_warnings(action="ignore", category=UserWarning),  # odd notes in sound files
         ):
-            if file.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc"):
+            if (start := file.read(12))[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc"):
                 enable_heic()
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # refused below
             Image.init()
-            image = Image.open(file, formats=[kind for kind in FORMATS if kind in Image.OPEN])
+            formats = [kind for kind in FORMATS if kind in Image.OPEN]
+            is_tiff = start[:4] in TiffImagePlugin.PREFIXES
+            image = open_tiff(file) if is_tiff else Image.open(file, formats=formats)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            yield ImageFile(image)
+            yield ImageFile(image, white_level)
     except UserError:
         raise
     except Image.DecompressionBombError as error:
@@ -96,29 +104,9 @@ def open_image(source: Path | bytes, name: object = None) -> Iterator[ImageFile]
         raise UnreadableError(f"{name or source} cannot be read: {reason}.") from error
 
 
-def is_deep(image: Image.Image) -> bool:
-    """Whether it has more than eight bits a value."""
-    return image.mode.startswith(("I", "F"))
-
-
-def _white_level(image: Image.Image, brightest: float) -> int:
-    """Sixteen bits are taken to be used in full. No image fills 32, so there the values must tell."""
-    if image.mode == "F":
-        return 1 if brightest <= 1 else 255
-    has_32_bits = getattr(image, "tag_v2", {}).get(BITS_TAG) == (32,)
-    return 255 if has_32_bits and brightest <= 255 else 65535
-
-
 def to_rgb(image: Image.Image) -> Image.Image:
-    if is_deep(image):  # Pillow's own conversion would clip these
-        values = np.asarray(image, np.float32)
-        white = _white_level(image, float(values.max()))
-        if values.min() < 0 or not values.max() <= white:
-            raise ValueError(
-                f"its values run from {values.min():g} to {values.max():g}, not from 0 to {white}"
-            )
-        image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
-    elif image.has_transparency_data:  # as a viewer shows it: the colours under clear pixels are arbitrary
+    """From eight bits."""
+    if image.has_transparency_data:  # as a viewer shows it: the colours under clear pixels are arbitrary
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
@@ -199,32 +187,40 @@ def evaluation_view(image: Image.Image, spec: InputSpec) -> Tensor:
     return to_tensor(image.resize(spec.size[::-1], method, box=region))
 
 
-def write_image(sample: object, stem: Path) -> Path:
+def write_image(sample: object, stem: Path, white_level: int | None = None) -> Path:
     """Save an encoded file's bytes, a PIL image, an (H, W[, C]) array or a (C, H, W) tensor, without loss."""
     path = stem.with_suffix(".ppm")  # files are told by their content
+    if isinstance(sample, Image.Image) and (depth := Depth(sample)).has_deep_colour and depth.file:
+        depth.file.seek(0)
+        sample = depth.file.read()  # Pillow would load half of each value
     if isinstance(sample, bytes | bytearray):
         path.write_bytes(sample)
         return path
     if isinstance(sample, Tensor):
         sample = (sample.movedim(0, -1) if sample.ndim == 3 else sample).detach().cpu().numpy()
     if isinstance(sample, np.ndarray):
-        sample = _from_array(sample)
+        sample = _from_array(sample, white_level)
     if not isinstance(sample, Image.Image):
         raise UserError(f"An image is a path, bytes, a PIL image or an array, not a {type(sample).__name__}.")
     try:
-        ImageFile(sample).rgb().save(path)
+        ImageFile(sample, white_level).rgb().save(path)
     except (OSError, ValueError) as error:
         raise UnreadableError(f"An image cannot be read: {error}.") from error
     return path
 
 
-def _from_array(values: NDArray[np.generic]) -> Image.Image:
+def _from_array(values: NDArray[np.generic], white_level: int | None) -> Image.Image:
     if values.dtype.kind == "f" and values.size and values.min() >= 0 and values.max() <= 1:
         values = (values * 255).round().astype(np.uint8)
     has_image_shape = values.size and (values.ndim == 2 or values.shape[2:] in ((1,), (3,), (4,)))
     require(
-        has_image_shape and values.dtype == np.uint8,
-        "An array must be (H, W) or (H, W, C), and a tensor (C, H, W), of uint8 or of floats from 0 to 1. "
-        f"This is {values.dtype}, with its channels last of shape {values.shape}.",
+        has_image_shape and values.dtype.kind == "u" and values.itemsize <= 2,
+        "An array must be (H, W) or (H, W, C), and a tensor (C, H, W), of uint8, uint16 or floats "
+        f"from 0 to 1. This is {values.dtype}, with its channels last of shape {values.shape}.",
     )
-    return Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)
+    values = values[..., 0] if values.shape[2:] == (1,) else values
+    return (
+        Image.fromarray(values)
+        if values.itemsize == 1
+        else scaled(values.astype(np.uint16), white_level or FULL)
+    )

@@ -44,6 +44,7 @@ class Images(Protocol):
     augment: Callable[[Tensor], Tensor] | None
     cache_dir: Path
     cache_views: int
+    white_level: int | None
     augment_on: Literal["workers", "device"]
 
     def open(self, row: int) -> AbstractContextManager[ImageFile]: ...
@@ -67,10 +68,10 @@ class ImageCache:
         self.rows = np.repeat(rows, counts)
         self.first = np.full(len(data.index), -1)
         self.first[rows] = np.cumsum(counts) - counts
-        keys = []
+        keys, level = [], [data.white_level] if data.white_level else []
         for row in rows.tolist():
             identity = data.source.identity(data.index, row)
-            keys += [make_key(identity, view) for view in views[int(self.trains[row])]]
+            keys += [make_key(identity, view, *level) for view in views[int(self.trains[row])]]
         self.keys = np.array(keys, "S16")
 
     def job(self) -> CacheJob:

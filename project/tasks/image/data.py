@@ -3,7 +3,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from project.core.batches import send
 from project.core.errors import UnreadableError, require_range
+from project.core.roles import Roles
 from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
 from project.data.encoder import Encoder
 from project.data.folders import suffix_of
@@ -36,6 +37,7 @@ from project.data.sources.source import Source, TableSettings, recognise
 from project.data.sources.tfrecord import TFRecordShards
 from project.data.splits import TRAIN
 from project.data.store import CacheJob
+from project.data.survey import survey_pixels
 from project.spec import Batch, DataSpec, InputSpec, LabelKind, height_and_width
 from project.tasks.image.cache import CachedFeatures, CachedPixels, ImageCache
 from project.tasks.image.drafts import draft
@@ -62,9 +64,11 @@ class ImageData(DataModule):
         path_column: The heading of a table's file names. Unset, it is recognised.
         label_columns: The heading of its labels, or several headings. Unset, they are recognised.
         file_root: The folder at which its file names start. Unset, it is the table's, or one beside it.
+        white_level: The value that is white in images of more than 8 bits, such as 4095 for 12.
     """
 
     demo_name = "digits-1"
+    argument_roles: ClassVar[Roles] = {"white_level": ["fixed"]}
 
     def __init__(
         self,
@@ -81,10 +85,12 @@ class ImageData(DataModule):
         path_column: str | None = None,
         label_columns: str | list[str] | None = None,
         file_root: str | None = None,
+        white_level: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_range("data.cache_views", cache_views, 0, 1000)
+        require_range("data.white_level", white_level, 1)
         self.label_kind, self.tables = (
             label_kind,
             TableSettings.of(label_kind, path_column, label_columns, file_root),
@@ -98,6 +104,7 @@ class ImageData(DataModule):
         self.cache_views = cache_views
         self.cache_pixels = cache_pixels
         self.label_offset = label_offset
+        self.white_level = white_level
         self.chosen_source, self.source = source, source or Source()
         self.cache: ImageCache | None = None
 
@@ -126,7 +133,7 @@ class ImageData(DataModule):
         return read_inputs(path, IMAGES, self.tables)
 
     def write_input(self, sample: object, stem: Path) -> Path:
-        return write_image(sample, stem)
+        return write_image(sample, stem, self.white_level)
 
     def configured_spec(self) -> dict[str, Any]:
         return {"size": self.size, "whole_picture": self.whole_picture}
@@ -148,13 +155,15 @@ class ImageData(DataModule):
                     pass
             except UnreadableError as error:
                 self.note_unreadable(row, str(error))
+        if stage == "fit":
+            survey_pixels(self.open, rows)
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)
         self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
 
     def open(self, row: int) -> AbstractContextManager[ImageFile]:
-        return open_image(self.source.open(self.index, row), self.index.path(row))
+        return open_image(self.source.open(self.index, row), self.index.path(row), self.white_level)
 
     def digest(self, row: int) -> bytes | None:
         content = self.source.open(self.index, row)

@@ -8,14 +8,14 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from project.data.augment import Box, pixel_box
-from project.data.images import ImageFile, is_deep, to_rgb, turn
+from project.data.images import ImageFile, to_rgb, turn
 
 BASELINE_FRAME = 0xC0
 
 
 def draft(opened: ImageFile, shrink: float, box: Box = (0, 0, 1, 1)) -> Image.Image:
     """The box of the upright image. From a JPEG it may come out up to `shrink` times smaller."""
-    image: Any = opened.image
+    image: Any = opened.depth.eight_bits(opened.white_level)  # the whole image decides how, not the box
     scale = 1
     if image.format in ("JPEG", "MPO"):
         if opened.orientation == 1:
@@ -25,8 +25,6 @@ def draft(opened: ImageFile, shrink: float, box: Box = (0, 0, 1, 1)) -> Image.Im
         scale = (image.decoderconfig or [1])[0]
         image.decoderconfig = (scale, True)  # libjpeg's quicker, slightly coarser arithmetic
     image.load()
-    if is_deep(image):  # the whole image decides what is white, not the box
-        image = to_rgb(image)
     whole = math.ceil(opened.height / scale), math.ceil(opened.width / scale)
     image, region = turn(image, opened.orientation), pixel_box(box, *whole)
     return to_rgb(image if region == (0, 0, *image.size) else image.crop(region))
