@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from project.core.errors import UnreadableError
 from project.core.files import open_content
 from project.data.images import MAX_PIXELS
+from project.tasks.video import hdr
 
 SUFFIXES = ".mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .ts .mts .m2ts .wmv .flv .ogv .3gp .mxf"
 # Containers only: a playlist could make FFmpeg open other files, or the network.
@@ -132,8 +133,15 @@ def read_frames(
             mirrored, turns = _orientation(frame)
             shape = (frame.height, max(round(frame.width * stretch), 1))
             height, width = size(*shape[::-1])[::-1] if turns % 2 else size(*shape)
-            scaled = reformatter.reformat(frame, width, height, "rgb24", interpolation=method, threads=1)
-            pixels = np.asarray(scaled.to_ndarray(), np.uint8)
+            is_hdr = frame.color_trc in (hdr.PQ, hdr.HLG)
+            layout = "rgb48le" if is_hdr else "rgb24"
+            scaled = reformatter.reformat(frame, width, height, layout, interpolation=method, threads=1)
+            if is_hdr:
+                pixels = hdr.to_srgb(
+                    np.asarray(scaled.to_ndarray(), np.uint16), frame.color_trc, frame.color_primaries
+                )
+            else:
+                pixels = np.asarray(scaled.to_ndarray(), np.uint8)
             yield from [np.rot90(np.flipud(pixels) if mirrored else pixels, turns)] * count
 
 
