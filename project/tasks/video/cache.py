@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 VIDEOS_PER_WORKER = 16
 
 
-def _keys(index: Index, rows: Rows, *more: object) -> NDArray[np.bytes_]:
+def _keys(index: Index, rows: Rows, *more: object, white_level: int | None = None) -> NDArray[np.bytes_]:
+    more += (white_level,) if white_level else ()
     return np.array([make_key(video_identity(index.path(row)), *more) for row in rows.tolist()], "S16")
 
 
@@ -71,7 +72,7 @@ class CachedVideos:
         self.places = np.full(len(data.index), -1)
         self.places[self.rows] = np.arange(len(self.rows))
 
-    def job(self, encoder: Encoder, frame_rate: float | None) -> CacheJob:
+    def job(self, encoder: Encoder, frame_rate: float | None, white_level: int | None) -> CacheJob:
         data = self.data
         store = Store(
             data.cache_dir / "features", np.float32, "video", encoder.fingerprint(), data.input_spec
@@ -80,7 +81,7 @@ class CachedVideos:
         self.lengths, self.width = np.array([len(own) for own in steps], np.int64), encoder.width
         self.durations = np.array([own.duration for own in steps])
         sizes = self.lengths * self.width * 4
-        keys = _keys(data.index, self.rows, frame_rate)
+        keys = _keys(data.index, self.rows, frame_rate, white_level=white_level)
         return CacheJob(
             "features", store, keys, sizes, lambda places: self._produce(places, encoder), self._use
         )
@@ -147,7 +148,7 @@ class _Pieces(IterableDataset[Any]):
 def cached_strip(data: DataModule, steps: Steps, row: int, count: int, height: int) -> NDArray[np.uint8]:
     """Evenly spaced frames side by side, to draw a timeline under."""
     store = Store(data.cache_dir / "strips", np.uint8, count, height)
-    keys = _keys(data.index, np.array([row]))
+    keys = _keys(data.index, np.array([row]), white_level=steps.white_level)
     if (strip := store.find(keys).get(0)) is None:
         times = (np.arange(count) + 0.5) * steps.duration / count
         frames = steps.frames(times, lambda h, w: (height, max(round(height * w / h), 1)))

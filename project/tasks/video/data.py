@@ -28,9 +28,11 @@ from project.data.sources.layouts import shared_layouts
 from project.data.sources.manifest import read_inputs
 from project.data.sources.source import Source, TableSettings, recognise
 from project.data.store import CacheJob, Entries
+from project.data.survey import survey_pixels
 from project.spec import BLANK, Batch, DataSpec, InputSpec, LabelKind, height_and_width
 from project.tasks.video import segments
 from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
+from project.tasks.video.frame_folders import open_middle_frame
 from project.tasks.video.steps import VIDEOS, Steps, read_features, timing_of
 
 log = logging.getLogger(__name__)
@@ -54,10 +56,13 @@ class VideoData(DataModule):
         path_column: The heading of a table's file names. Unset, it is recognised.
         label_columns: The heading of its labels, or several headings. Unset, they are recognised.
         file_root: The folder at which its file names start. Unset, it is the table's, or one beside it.
+        white_level: The value that is white in a frame folder's images of more than 8 bits.
     """
 
     demo_name = "discs-1"
-    argument_roles: ClassVar[Roles] = dict.fromkeys(("fps", "frame_rate", "window", "background"), ("fixed",))
+    argument_roles: ClassVar[Roles] = dict.fromkeys(
+        ("fps", "frame_rate", "window", "background", "white_level"), ("fixed",)
+    )
 
     def __init__(
         self,
@@ -75,12 +80,14 @@ class VideoData(DataModule):
         path_column: str | None = None,
         label_columns: str | list[str] | None = None,
         file_root: str | None = None,
+        white_level: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
         require_range("data.fps", fps, 0.001, 1000)
         require_range("data.frame_rate", frame_rate, 0.001, 10000)
         require_range("data.window", window, 1)
+        require_range("data.white_level", white_level, 1)
         self.label_kind, self.tables = (
             label_kind,
             TableSettings.of(label_kind, path_column, label_columns, file_root),
@@ -89,6 +96,7 @@ class VideoData(DataModule):
         self.whole_picture, self.fps, self.frame_rate, self.window = whole_picture, fps, frame_rate, window
         self.background = background and plain_label(background)
         self.augment, self.cache_features, self.source = augment, cache_features, source
+        self.white_level = white_level
         self.timings: Entries | None = None
         self.cache: CachedVideos | None = None
         self.eval_batch_size = 1  # videos are scored whole, and each by itself
@@ -116,7 +124,7 @@ class VideoData(DataModule):
             return stem.with_suffix(".npy")
         stem.mkdir()
         for number, frame in enumerate(sample):
-            write_image(frame, stem / str(number))
+            write_image(frame, stem / str(number), self.white_level)
         return stem
 
     def configured_spec(self) -> dict[str, Any]:
@@ -164,13 +172,17 @@ class VideoData(DataModule):
 
     def probe(self, stage: str) -> None:
         rows = range(len(self.index))
-        folders = [self.index.name(row) for row in rows if self.index.path(row).is_dir()]
+        folders = {row: self.index.name(row) for row in rows if self.index.path(row).is_dir()}
         if 0 < len(folders) < len(rows):
-            log.warning(f"Beside video files, these folders of images count as videos: {some(folders)}.")
+            log.warning(
+                f"Beside video files, these folders of images count as videos: {some([*folders.values()])}."
+            )
         if self.has_segments:  # times mean nothing without the true rate
             require(self.frame_rate or not folders, "Timed segments of frame folders need data.frame_rate.")
             require(self.fps or not self._is_array(0), "Timed segments of .npy features need data.fps.")
         self.timings = cached_timings(self) if stage == "fit" else None
+        if stage == "fit":
+            survey_pixels(lambda row: open_middle_frame(self.index.path(row), self.white_level), [*folders])
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)
@@ -195,9 +207,9 @@ class VideoData(DataModule):
                 f"{path}: this model takes {'videos' if self._is_array(row) else '.npy features'}."
             )
         timing = self.timings.get(row) if self.timings else None
-        return Steps(
-            path, timing_of(path, spec.fps or 1, self.frame_rate) if timing is None else timing, spec
-        )
+        if timing is None:
+            timing = timing_of(path, spec.fps or 1, self.frame_rate)
+        return Steps(path, timing, spec, self.white_level)
 
     def step_labels(self, row: int, steps: Steps) -> NDArray[np.int64]:
         """A step has the label of its middle frame."""
@@ -313,7 +325,7 @@ class VideoData(DataModule):
         self.cache, self.loads_quickly = None, self.model_spec.encoded
         if self.cache_features and encoder is not None and self.augment is None:
             self.cache, self.loads_quickly = CachedVideos(self, rows, self.steps), True
-            yield self.cache.job(encoder, self.frame_rate)
+            yield self.cache.job(encoder, self.frame_rate, self.white_level)
 
     def loading_remedies(self) -> list[str]:
         decodes = not (self.cache or self.model_spec.encoded)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from project.core.errors import UnreadableError
-from project.data.folders import FileKind, entries, suffix_of
+from project.data.folders import FileKind, suffix_of
 from project.data.images import (
     IMAGES,
     centre,
@@ -25,14 +25,11 @@ from project.data.store import file_identity
 from project.spec import InputSpec
 from project.tasks.video import decoding as video_file
 from project.tasks.video.decoding import TOLERANCE, SizeRule, Timing
+from project.tasks.video.frame_folders import count_frames, frame_files
 
 VIDEOS = FileKind("videos", frozenset([*video_file.SUFFIXES.split(), ".npy"]), IMAGES.suffixes)
 PIECE_FRAMES = 16
 MAX_ASPECT = 16  # a thinner frame is squeezed: scaled whole, it could fill the memory
-
-
-def frame_files(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in entries(folder) if suffix_of(entry.name) in IMAGES.suffixes]
 
 
 def video_identity(path: Path) -> object:
@@ -59,7 +56,7 @@ def timing_of(path: Path, fps: float, frame_rate: float | None) -> Timing:
     if is_video_file(path):
         return video_file.read_timing(path)
     count, rate = (
-        (len(frame_files(path)), frame_rate or fps) if path.is_dir() else (len(read_features(path)), fps)
+        (count_frames(path), frame_rate or fps) if path.is_dir() else (len(read_features(path)), fps)
     )
     if not count:
         raise UnreadableError(f"{path} holds no frames.")
@@ -69,8 +66,8 @@ def timing_of(path: Path, fps: float, frame_rate: float | None) -> Timing:
 class Steps:
     """Step k holds the frames at the times (k × clip_frames + i) / fps. The last frame fills a short clip."""
 
-    def __init__(self, path: Path, timing: Timing, spec: InputSpec) -> None:
-        self.path, self.timing, self.spec = path, timing, spec
+    def __init__(self, path: Path, timing: Timing, spec: InputSpec, white_level: int | None = None) -> None:
+        self.path, self.timing, self.spec, self.white_level = path, timing, spec, white_level
 
     @property
     def duration(self) -> float:
@@ -110,7 +107,7 @@ class Steps:
             return
         files = frame_files(self.path)
         for number in video_file.frames_shown(self.timing[:-1, 0], times):
-            with open_image(files[number]) as opened:
+            with open_image(files[number], white_level=self.white_level) as opened:
                 pixels = to_tensor(opened.rgb())
             yield resize(pixels, one_size(*pixels.shape[1:]), self.spec.interpolation)
 
