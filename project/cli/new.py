@@ -27,9 +27,9 @@ PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | 
     "new": "*/cli/new.py */cli/prune.py tests/released/* docs/new.md",
     "full": """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
         */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
-        */callbacks/profile.py""",
+        */callbacks/profile.py */tar_shards.py""",
 }
-PARTS["image"] += " */tfrecord.py"  # no other task reads that format
+PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
 # Further words that only make sense beside a file: its libraries, its format, its command.
 WORDS = {
     "video/decoding.py": "av decord",

@@ -67,7 +67,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         "file_root": ["path"],
         **dict.fromkeys(("augment", "augment_on", "num_workers", "resident_gb"), ("training",)),
         **dict.fromkeys(("val_fraction", "num_folds", "fold", "split_seed"), ("fixed",)),
-        **dict.fromkeys(("image_size", "whole_picture", "label_kind"), ("fixed",)),
+        **dict.fromkeys(("image_size", "whole_picture", "label_kind", "white_level"), ("fixed",)),
     }
     fixed: tuple[str, ...] = ()  # short for that role
     augment_on: Literal["workers", "device"] = "workers"

@@ -38,6 +38,10 @@ class Source(Recorded):
         """List the labelled samples under `root`, with their splits and groups if it declares any."""
         raise NotImplementedError
 
+    def read_inputs(self, root: Path) -> Index:
+        """List the samples to predict, which need no labels."""
+        return self.read(root).unlabelled()
+
     def open(self, index: Index, row: int) -> Path | bytes:
         """A sample's file, or its bytes where it has no file of its own."""
         return index.path(row)

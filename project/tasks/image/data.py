@@ -3,7 +3,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from project.core.batches import send
 from project.core.errors import UnreadableError, require_range
-from project.core.roles import Roles
 from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
 from project.data.encoder import Encoder
 from project.data.folders import suffix_of
@@ -34,6 +33,7 @@ from project.data.sampler import Draw
 from project.data.sources.layouts import shared_layouts
 from project.data.sources.manifest import read_inputs
 from project.data.sources.source import Source, TableSettings, recognise
+from project.data.sources.tar_shards import TarShards
 from project.data.sources.tfrecord import TFRecordShards
 from project.data.splits import TRAIN
 from project.data.store import CacheJob
@@ -68,7 +68,6 @@ class ImageData(DataModule):
     """
 
     demo_name = "digits-1"
-    argument_roles: ClassVar[Roles] = {"white_level": ["fixed"]}
 
     def __init__(
         self,
@@ -112,6 +111,7 @@ class ImageData(DataModule):
         """The formats that pack many images in a file. They are tried before the layouts of single files."""
         return [
             TFRecordShards(self.label_offset, self.cache_dir, self._note_lost_record),
+            TarShards(self.tables, self.cache_dir, self._note_lost_record),
         ]
 
     def read(self, root: Path) -> Index:
@@ -124,11 +124,10 @@ class ImageData(DataModule):
         self.note_unreadable(-1 - len(self.unreadable), reason)  # it has no row
 
     def read_inputs(self, path: Path) -> Index:
-        if any(
-            source.recognises(path)
-            for source in ([self.chosen_source] if self.chosen_source else self.sources())
-        ):
-            return self.read(path).unlabelled()
+        packed = [self.chosen_source] if self.chosen_source else self.sources()
+        if source := next((source for source in packed if source.recognises(path)), None):
+            self.source = source
+            return source.read_inputs(path)
         self.source = Source()
         return read_inputs(path, IMAGES, self.tables)
 
