@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import default_collate
 
 from project.core.errors import UnreadableError, UserError, require, require_range, some
 from project.core.roles import Roles
@@ -30,12 +31,13 @@ from project.data.sources.source import Source, TableSettings, recognise
 from project.data.store import CacheJob, Entries
 from project.data.survey import survey_pixels
 from project.spec import BLANK, Batch, DataSpec, InputSpec, LabelKind, height_and_width
-from project.tasks.video import segments
+from project.tasks.video import segments, tagged
 from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
 from project.tasks.video.frame_folders import open_middle_frame
 from project.tasks.video.steps import VIDEOS, Steps, read_features, timing_of
 
 log = logging.getLogger(__name__)
+StepLabels = NDArray[np.signedinteger]  # (T) classes or (T, K) tags
 STREAM_ABOVE = 256  # frames; a shorter video is decoded whole, in a worker
 
 
@@ -60,9 +62,7 @@ class VideoData(DataModule):
     """
 
     demo_name = "discs-1"
-    argument_roles: ClassVar[Roles] = dict.fromkeys(
-        ("fps", "frame_rate", "window", "background", "white_level"), ("fixed",)
-    )
+    argument_roles: ClassVar[Roles] = dict.fromkeys(("fps", "frame_rate", "window", "background"), ("fixed",))
 
     def __init__(
         self,
@@ -109,6 +109,16 @@ class VideoData(DataModule):
         known = [segments.SegmentTable(self.background, self.tables), *shared_layouts(VIDEOS, self.tables)]
         return (self.source or recognise(root, known)).read(root)
 
+    def as_kind(self, index: Index) -> Index:
+        if "spans" not in index.columns or self.label_kind == "class":
+            return super().as_kind(index)
+        require(
+            self.label_kind == "tags",
+            "Timed segments are classes or tags. Set data.label_kind to one of them.",
+        )
+        require(not self.background, "Among tags, a gap has none. Unset data.background.")
+        return tagged.as_tags(index)
+
     def read_inputs(self, path: Path) -> Index:
         return read_inputs(path, VIDEOS, self.tables)
 
@@ -143,7 +153,14 @@ class VideoData(DataModule):
             readable = next((row for row in arrays if row not in self.unreadable), arrays[0])
             spec = replace(spec, encoded=True, channels=read_features(self.index.path(readable)).shape[1])
         background = spec.classes.index(self.background) if dense and self.background else None
+        if dense and spec.samples:  # in the unit of `count_classes`
+            spec = replace(spec, samples=round(10 * sum(map(self._seconds, self.index.rows("train")))))
         return replace(spec, dense=dense, background=background)
+
+    def _seconds(self, row: int) -> float:
+        timing = self.timings.get(row) if self.timings else None
+        ends = [span.end for span in self.index.columns["spans"][row]] if timing is None else timing[-1:, 0]
+        return float(max(ends, default=0))
 
     def count_classes(self, rows: Rows) -> Rows:
         """For timelines, in tenths of a second."""
@@ -187,7 +204,7 @@ class VideoData(DataModule):
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)
         self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
-        self._labels: dict[int, NDArray[np.int64]] = {}
+        self._labels: dict[int, StepLabels] = {}
         self._ids = dict(zip(self.index.classes, self.class_ids.tolist(), strict=False))
         if not len(self.index.rows("predict")):
             kinds = ("one label for each video", "timed segments")
@@ -211,10 +228,13 @@ class VideoData(DataModule):
             timing = timing_of(path, spec.fps or 1, self.frame_rate)
         return Steps(path, timing, spec, self.white_level)
 
-    def step_labels(self, row: int, steps: Steps) -> NDArray[np.int64]:
-        """A step has the label of its middle frame."""
+    def step_labels(self, row: int, steps: Steps) -> StepLabels:
+        """A step has the class, or the tags, of its middle frame."""
+        spans = self.index.columns["spans"][row]
+        if self.label_kind == "tags":
+            return tagged.tag_steps(spans, steps.middles(), self._ids, len(self.model_spec.classes))
         gap = BLANK if self.model_spec.background is None else self.model_spec.background
-        return segments.label_steps(self.index.columns["spans"][row], steps.middles(), self._ids, gap)
+        return segments.label_steps(spans, steps.middles(), self._ids, gap)
 
     def train_rows(self) -> Rows:
         """A video stands once for each window that its labelled steps would fill."""
@@ -234,7 +254,9 @@ class VideoData(DataModule):
                 self.note_unreadable(row, str(error))
                 continue
             found += segments.oddities(spans, steps.middles(), steps.duration)
-            windows[row] = math.ceil((self.step_labels(row, steps) != BLANK).sum() / self.window)
+            windows[row] = math.ceil(len(_labelled(self.step_labels(row, steps))) / self.window)
+        if self.label_kind == "tags":
+            del found["gap"], found["overlap"]
         segments.warn_of_oddities(self.index.roots[0], found, self.background)
         return windows
 
@@ -249,10 +271,10 @@ class VideoData(DataModule):
             "duration": steps.duration,
         }
 
-    def _choose_window(self, length: int, labels: NDArray[np.int64] | None) -> tuple[int, int]:
+    def _choose_window(self, length: int, labels: StepLabels | None) -> tuple[int, int]:
         """A window around a random labelled step, so that sparse labels waste no batch."""
         window = min(self.window, length)
-        labelled = np.flatnonzero(labels != BLANK) if labels is not None else ()
+        labelled = _labelled(labels) if labels is not None else ()
         inside = int(random.choice(labelled)) if len(labelled) else random.randrange(length)
         start = min(max(inside - random.randrange(window), 0), length - window)
         return start, start + window
@@ -260,11 +282,8 @@ class VideoData(DataModule):
     def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
         if not (self.cache and self.cache.features.holds(places := self.cache.places[rows])):
             return None
-        whole, starts, seeds = (
-            self.cache.lengths[places],
-            np.zeros(len(rows), np.int64),
-            draw.sample_seeds or [],
-        )
+        whole, seeds = self.cache.lengths[places], draw.sample_seeds or []
+        starts = np.zeros_like(whole)
         lengths = whole.clip(max=self.window) if seeds else whole
         labels = [self._kept_labels(row) for row in draw.rows] if self.has_segments else []
         for place in np.flatnonzero(lengths < whole).tolist():
@@ -282,7 +301,7 @@ class VideoData(DataModule):
             "duration": self.cache.durations[places],
         }
 
-    def _kept_labels(self, row: int) -> NDArray[np.int64]:
+    def _kept_labels(self, row: int) -> StepLabels:
         if row not in self._labels:
             self._labels[row] = self.step_labels(row, self.steps(row))
         return self._labels[row]
@@ -312,10 +331,10 @@ class VideoData(DataModule):
         inputs, targets, durations = (
             [sample.pop(key) for sample in samples] for key in ("input", "target", "duration")
         )
-        dense = isinstance(targets[0], Tensor)
+        dense = self.model_spec.dense and isinstance(targets[0], Tensor)
         return stack(samples) | {
             "input": inputs if isinstance(inputs[0], Steps) else pad_sequence(inputs, batch_first=True),
-            "target": pad_sequence(targets, True, BLANK) if dense else torch.tensor(targets),
+            "target": pad_sequence(targets, True, BLANK) if dense else default_collate(targets),
             # No tensor, so that it is neither rounded with the inputs nor sent to a device without float64.
             "duration": np.array(durations),
             "host_length": np.array([sample["length"] for sample in samples]),  # reading `length` would wait
@@ -345,3 +364,7 @@ class VideoData(DataModule):
         middle = np.array([steps.duration / 2])
         height, width = next(steps.frames(middle, lambda height, width: (height, width))).shape[1:]
         return {"width": width, "height": height, "seconds": steps.duration}, next(steps.plain_frames(middle))
+
+
+def _labelled(labels: StepLabels) -> Rows:
+    return np.flatnonzero(labels.reshape(len(labels), -1)[:, 0] != BLANK)
