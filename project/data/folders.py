@@ -2,8 +2,9 @@
 
 import logging
 import os
+import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,10 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 JUNK = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
+NOTES = re.compile("read_?me|licen[cs]e|copying|citation", re.IGNORECASE)
+_FILLER = "set|data|list|split|folder|image|img|photo|picture|video|clip|frame|file|sample|v"
+_SPLIT_WORD = re.compile(f"({'|'.join(SPLIT_NAMES)})?(?:(?:{_FILLER})s?)*")
+Folders = list[tuple[str | None, Path]]  # each with its split
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,15 @@ def suffix_of(name: str) -> str:
     return os.path.splitext(name)[1].lower()
 
 
+def is_litter(name: str) -> bool:
+    return name[0] == "." or name.lower() in JUNK
+
+
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     """What a folder holds, in natural order, without hidden files and the litter of operating systems."""
     try:
         with os.scandir(folder) as found:
-            kept = [entry for entry in found if entry.name[0] != "." and entry.name.lower() not in JUNK]
+            kept = [entry for entry in found if not is_litter(entry.name)]
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from error
     return sorted(kept, key=lambda entry: natural_order(unicodedata.normalize("NFC", entry.name)))
@@ -87,16 +96,90 @@ def warn_of_others(root: Path, kind: FileKind, others: Counter[str]) -> None:
         log.warning(f"{root}: skipped {others.total()} files that are not {kind.noun}: {counts}.")
 
 
-def split_folders(root: Path) -> list[tuple[str | None, Path]]:
-    """The root's split folders, or the root itself if it has none."""
-    children = subfolders(root)
-    named = [
-        (SPLIT_NAMES[child.name.lower()], child) for child in children if child.name.lower() in SPLIT_NAMES
-    ]
+def split_in(name: str) -> tuple[str | None, str]:
+    """The one split that a name mentions, and its other words that say something: ("val", "cars")."""
+    splits, others = set(), []
+    for word in re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()):
+        if not (match := _SPLIT_WORD.fullmatch(word)):
+            others.append(word)
+        elif match[1]:
+            splits.add(SPLIT_NAMES[match[1]])
+    return splits.pop() if len(splits) == 1 else None, " ".join(others)
+
+
+def split_folders(root: Path) -> Folders:
+    """The root's split folders, or the root itself if it has none. Says what it has understood."""
+    found = find_splits(root)
+    places = [folder.relative_to(root) for _, folder in found]
+    if any(str(place).lower() not in (".", *SPLIT_NAMES) for place in places):
+        said = (f"{place} as {split or 'the root'}" for (split, _), place in zip(found, places, strict=True))
+        log.info(f"{root}: reading {', '.join(said)}.")
+    top = _unwrapped(root)
+    if rest := [child for child in subfolders(top) if not any(f.is_relative_to(child) for _, f in found)]:
+        if found[0][0]:
+            names = some([child.name for child in rest])
+            log.warning(f"{root}: skipped folders that are not train, val or test: {names}.")
+        elif pairs := _paired(rest):
+            names = some([child.name for group in pairs.values() for _, child in group])
+            log.warning(
+                f"{root}: these are not read as splits: {names}. If they are, call them train and test."
+            )
+    return found
+
+
+def find_splits(root: Path) -> Folders:
+    root = _unwrapped(root)
+    splits = _splits_among(subfolders(root))
+    return [(split, _unwrapped(child, split)) for split, child in splits] or [(None, root)]
+
+
+def _unwrapped(folder: Path, split: str | None = None) -> Path:
+    """The folder inside, where unpacking an archive has put one too many around it."""
+    inside = [entry for entry in entries(folder) if _is_folder(entry) or not NOTES.match(entry.name)]
+    if len(inside) != 1 or not (children := subfolders(folder)):
+        return folder
+    child = children[0]
+    if split:
+        is_double = split_in(child.name) in (split_in(folder.name), (split, ""))
+    else:  # a lone split, or a lone class, is no wrapper
+        below = subfolders(child)
+        is_namesake = child.name.lower() == folder.resolve().name.lower()
+        is_double = not _splits_among(children) and bool(below and (is_namesake or _paired(below)))
+    return _unwrapped(child, split) if is_double else folder
+
+
+def _splits_among(children: list[Path]) -> Folders:
+    named = [(SPLIT_NAMES.get(child.name.lower()), child) for child in children]
+    named = [(split, child) for split, child in named if split]
     # One class may well be called "test" or "train". Two such names, or no others, mean splits.
-    nested = any(split == "train" and subfolders(child) for split, child in named)
-    if not named or not (len(named) == len(children) or len(named) > 1 or nested):
-        return [(None, root)]
-    if rest := [child.name for child in children if child.name.lower() not in SPLIT_NAMES]:
-        log.warning(f"{root}: skipped folders that are not train, val or test: {some(rest)}.")
-    return list(named)
+    if named and (len(named) == len(children) or len(named) > 1 or _is_nested(named)):
+        missing = [pair for pair in _by_other_words(children)[""] if pair[0] not in dict(named)]
+        return named + missing
+    pairs = _paired(children)
+    if "" in pairs:  # training_set, val2017
+        return pairs[""]
+    if len(pairs) == 1:  # cars_train and cars_test; but speed_train and speed_test may be two of many classes
+        (group,) = pairs.values()
+        return group if len(group) == len(children) or _is_nested(group) else []
+    lone = _by_other_words(children)[""]
+    return lone if len(lone) == len(children) == 1 and subfolders(children[0]) else []
+
+
+def _is_nested(folders: Folders) -> bool:
+    return any(split == "train" and subfolders(folder) for split, folder in folders)
+
+
+def _by_other_words(children: list[Path]) -> dict[str, Folders]:
+    groups: dict[str, Folders] = defaultdict(list)
+    for child in children:
+        split, others = split_in(child.name)
+        if split:
+            groups[others].append((split, child))
+    return groups
+
+
+def _paired(children: list[Path]) -> dict[str, Folders]:
+    """Folders that are named alike but for their splits. So freight_train and test_tube are no pair."""
+    return {
+        words: group for words, group in _by_other_words(children).items() if set(dict(group)) > {"train"}
+    }

@@ -1,37 +1,106 @@
-"""CSV files as people and spreadsheets save them. Every cell stays text until a caller parses it."""
+"""Tables as people and spreadsheets save them. Every cell stays text until a caller parses it."""
 
 import csv
-import logging
+import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
-from project.core.errors import UserError, complain, require
+from project.core.errors import UserError, complain, require, some
 from project.core.files import reading, text_encoding
 from project.core.text import unescape_cell
 
-log = logging.getLogger(__name__)
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 DELIMITERS = ",;\t|"
 MAX_LINE = 1 << 20  # characters; the csv module limits one field to 131,072
 HEADER_WITHIN = 50  # rows
-SYNONYMS = {
-    "path": "filepath filename file image imagepath imagefile imagename img video videopath videofile clip",
-    "label": "class classname labelname labels category target action activity",
-    "split": "subset set partition",
-    "group": "groupid",
-    "start": "starttime tstart startsec startseconds starts begin from onset",
-    "end": "endtime tend endsec endseconds ends stop to offset",
+SYNONYMS = {  # those of an earlier text beat those of a later one
+    "path": ["filepath filename file image imagepath imagefile imagename img video videopath videofile clip"],
+    "label": ["class classname labelname labels category target action activity"],
+    "split": ["subset set partition"],
+    "group": ["groupid"],
+    "start": [
+        "starttime tstart startsec startseconds starts begin from onset",
+        "starttimestamp timestampstart timestart begintime segmentstart",
+        "startframe startingframe framestart beginframe firstframe",
+    ],
+    "end": [
+        "endtime tend endsec endseconds ends stop to offset",
+        "endtimestamp stoptimestamp timestampend timeend stoptime segmentend",
+        "endframe endingframe frameend stopframe lastframe",
+    ],
 }
-_OTHER_UNIT = re.compile(r"[(\[]\s*(ms|msec|milli|frame|min|hour|h\b)[a-z]*\s*[)\]]", re.IGNORECASE)
 _TIME = re.compile(r"(?:(?:([0-9]+):)?([0-9]+):)?([0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)\s*s?")
+Row = tuple[int, list[str]]  # a line number, and the cells
+
+
+@dataclass
+class Table:
+    """Headings, and rows that have a cell for each."""
+
+    path: Path
+    header: list[str]
+    rows: Callable[[], Iterator[Row]]
+
+    def place(self, name: str) -> int:
+        """Where the column is that has this name or a synonym, or -1."""
+        places = _places(self.header, name)
+        rivals = " and ".join(repr(self.header[place]) for place in places)
+        key = {"path": "path_column", "label": "label_columns"}.get(name)
+        require(
+            len(places) < 2,
+            f"{self.path}: the columns {rivals} could each be the {name}. Name just one of them {name}"
+            + (f", or choose with --data.{key}." if key else "."),
+        )
+        return places[0] if places else -1
+
+    def has(self, name: str) -> bool:
+        return bool(_places(self.header, name))
+
+    def named(self, heading: str, key: str) -> int:
+        """Where the column is that a setting names."""
+        if self.header.count(heading) == 1:
+            return self.header.index(heading)
+        place = self.place(heading)
+        require(place >= 0, f"{key}: {self.path} has no column {heading!r}. It has {some(self.header, 20)}.")
+        return place
+
+    def examples(self, place: int) -> list[str]:
+        return [cells[place] for _, cells in self._first_rows]
+
+    def select(self, places: Sequence[int]) -> Iterator[Row]:
+        """The cells of these columns. Those at -1 are empty."""
+        for number, cells in self.rows():
+            chosen = [cells[place] if place >= 0 else "" for place in places]
+            if "\n" in "".join(chosen) and any("\n" in cell.strip() for cell in chosen):
+                complain(f"{self.path}, row {number}: a cell runs over several lines. Is a quote left open?")
+            else:
+                yield number, chosen
+
+    @cached_property
+    def _first_rows(self) -> list[Row]:
+        return list(islice(self.rows(), HEADER_WITHIN))
+
+
+def open_table(path: Path, expected: Sequence[str] = ("path", "label")) -> Table:
+    """A CSV or JSON Lines file. The `expected` columns, if it has them, show which row is its header."""
+    if path.suffix.lower() == ".jsonl":
+        keys = list(dict.fromkeys(key for _, record in _records(path) for key in record))
+        return Table(path, keys, partial(_json_rows, path, keys))
+    delimiter, line_number, header = _find_header(path, expected)
+    return Table(
+        path, [cell.strip() for cell in header], partial(_body, path, delimiter, line_number, header)
+    )
 
 
 def read_rows(path: Path, delimiter: str | None = None) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold anything, each with its line number."""
-    delimiter = delimiter or max(DELIMITERS[::-1], key=lambda candidate: _regularity(path, candidate))
+    delimiter = delimiter or _delimiter(path)
     with reading(path), path.open(encoding=text_encoding(path), newline="") as file:
 
         def lines() -> Iterator[str]:
@@ -51,20 +120,17 @@ def read_rows(path: Path, delimiter: str | None = None) -> Iterator[tuple[int, l
             raise UserError(f"{path}, row {line_number}: {error}. Is a quote left open?") from error
 
 
+def _delimiter(path: Path) -> str:
+    return max(DELIMITERS[::-1], key=partial(_regularity, path))
+
+
 def _regularity(path: Path, delimiter: str) -> tuple[int, bool]:
     """How many of the first rows have the same number of cells. A comma, maybe decimal, loses ties."""
     widths = [len(cells) for _, cells in islice(read_rows(path, delimiter), HEADER_WITHIN) if len(cells) > 1]
     return max(map(widths.count, widths), default=0), delimiter != ","
 
 
-def read_columns(
-    path: Path, required: Sequence[str], optional: Sequence[str] = ()
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows below the header, as the wanted columns that the file has. Other columns are ignored."""
-    delimiter, header_line, header = _find_header(path, required)
-    places = {name: place for name in (*required, *optional) if (place := _place(header, name, path)) >= 0}
-    for heading in (header[places[name]] for name in ("start", "end") if name in places):
-        require(not _OTHER_UNIT.search(heading), f"{path}: the column {heading!r} must hold seconds.")
+def _body(path: Path, delimiter: str, header_line: int, header: list[str]) -> Iterator[Row]:
     for line_number, cells in read_rows(path, delimiter):
         if len(header) == 1:  # then a delimiter is part of the cell
             cells = [delimiter.join(cells).rstrip(delimiter)]
@@ -76,56 +142,57 @@ def read_columns(
                 f"Put quotes around a cell that holds {delimiter!r}."
             )
             continue
-        cells += [""] * (len(header) - len(cells))
-        row = {name: cells[place] for name, place in places.items()}
-        if any("\n" in cell.strip() for cell in row.values()):
-            complain(f"{path}, row {line_number}: a cell runs over several lines. Is a quote left open?")
-            continue
-        yield line_number, row
+        yield line_number, cells + [""] * (len(header) - len(cells))
 
 
-def has_times(path: Path) -> bool:
-    """Whether a table of paths has a start or an end. Headings that only look like them get a warning."""
-    header = _find_header(path, ["path"])[2]
-    if any(_place(header, name, path) >= 0 for name in ("start", "end")):
-        return True
-    if alike := [cell for cell in header if re.search("start|begin", cell, re.IGNORECASE)]:
-        log.warning(
-            f"{path}: {alike[0]!r} is ignored. For timelines, name the columns start and end, in seconds."
-        )
-    return False
-
-
-def _find_header(path: Path, required: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(path: Path, expected: Sequence[str]) -> tuple[str, int, list[str]]:
     found = [
-        (len(cells), -line_number, delimiter, cells)
+        (delimiter, line_number, cells)
         for delimiter in DELIMITERS
         for line_number, cells in islice(read_rows(path, delimiter), HEADER_WITHIN)
-        if all(_place(cells, name) >= 0 for name in required)
+        if all(_places(cells, name) for name in expected)
     ]
-    if not found:
-        first = next(read_rows(path), (0, ["nothing"]))[1]
-        raise UserError(
-            f"{path} needs a header row with the columns {', '.join(required)}. "
-            f"Its first row holds: {', '.join(first)[:200]}"
-        )
-    # The widest, since a title such as "Images" can pass for a header of one column.
-    _, line_number, delimiter, cells = max(found, key=lambda candidate: candidate[:2])
-    return delimiter, -line_number, cells
+    if found:  # the widest, since a title such as "Images" can pass for a header of one column
+        return max(found, key=lambda candidate: (len(candidate[2]), -candidate[1]))
+    delimiter = _delimiter(path)
+    rows = list(islice(read_rows(path, delimiter), HEADER_WITHIN))
+    require(rows, f"{path} is empty.")
+    # Otherwise the first row that is no title: it is as wide as most, and fills more than one cell.
+    width = mode(len(cells) for _, cells in reversed(rows))
+    full = (row for row in rows if len(row[1]) >= width and sum(map(bool, row[1])) >= min(width, 2))
+    return delimiter, *next(full, rows[0])
 
 
-def _place(header: list[str], name: str, path: Path | None = None) -> int:
-    """Where a column is, or -1. Its own name beats a synonym. With `path`, a tie is refused."""
-    plain = [re.sub(r"\(.*\)|\[.*\]|[\W_]", "", cell[:100]).casefold() for cell in header]
-    for spellings in ([name], SYNONYMS.get(name, "").split()):
-        if places := [place for place, cell in enumerate(plain) if cell in spellings]:
-            rivals = " and ".join(repr(header[place]) for place in places)
-            require(
-                len(places) == 1 or path is None,
-                f"{path}: the columns {rivals} could each be the {name}. Name just one of them {name}.",
-            )
-            return places[0]
-    return -1
+def is_heading(text: str, name: str) -> bool:
+    return bool(_places([text], name))
+
+
+def _places(header: list[str], name: str) -> list[int]:
+    """The columns that could be meant. A column's own name beats a synonym."""
+    own, *plain = (re.sub(r"\(.*\)|\[.*\]|[\W_]", "", cell[:100]).casefold() for cell in (name, *header))
+    for spellings in (own, *SYNONYMS.get(name, ())):
+        if places := [place for place, cell in enumerate(plain) if cell in spellings.split()]:
+            return places
+    return []
+
+
+def _records(path: Path) -> Iterator[tuple[int, dict[str, object]]]:
+    with reading(path), path.open(encoding=text_encoding(path)) as file:
+        for line_number, line in enumerate(file, start=1):
+            try:
+                yield line_number, {**json.loads(line)}
+            except (ValueError, TypeError, RecursionError):
+                if line.strip():
+                    complain(f"{path}, row {line_number}: this is not one whole JSON object.")
+
+
+def _json_rows(path: Path, keys: list[str]) -> Iterator[Row]:
+    def text(value: object) -> str:
+        if isinstance(value, list):  # the last bar keeps a lone "red fox" from being two tags
+            return "".join(f"{item}|" for item in value)
+        return "" if value is None else str(value)
+
+    return ((number, [text(record.get(key)) for key in keys]) for number, record in _records(path))
 
 
 def parse_number(text: str) -> float:

@@ -1,23 +1,28 @@
 """Timed segments: from a CSV file to a label for every step."""
 
 import logging
+import re
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from project.core.errors import complain, require
+from project.core.errors import UnreadableError, complain, require
 from project.core.text import natural_order
 from project.data.index import Index
-from project.data.sources.manifest import Line, read_lines
+from project.data.sources.listing import Line, Listing
 from project.data.sources.source import Source, TableSettings
-from project.data.table import TABLE_SUFFIXES, has_times, parse_time
+from project.data.table import TABLE_SUFFIXES, Table, is_heading, open_table, parse_time
 from project.spec import BLANK
+from project.tasks.video.decoding import read_timing
+from project.tasks.video.steps import VIDEOS, is_video_file
 
 log = logging.getLogger(__name__)
 ROUNDING = 0.02  # seconds; people write times with two decimals
+OTHER_UNIT = re.compile(r"[(\[]\s*(ms|msec|milli|min|hour|h\b)[a-z]*\s*[)\]]", re.IGNORECASE)
 
 
 class Span(NamedTuple):
@@ -27,31 +32,59 @@ class Span(NamedTuple):
 
 
 class SegmentTable(Source):
-    """A table with `path`, `start`, `end` and `label`."""
+    """A table with `path`, `start`, `end` and `label`. `frame_rate` is that of frame folders."""
 
-    def __init__(self, background: str | None = None, settings: TableSettings | None = None) -> None:
-        self.background, self.settings = background, settings or TableSettings()
+    def __init__(
+        self,
+        background: str | None = None,
+        settings: TableSettings | None = None,
+        frame_rate: float | None = None,
+    ) -> None:
+        self.background, self.settings, self.frame_rate = background, settings, frame_rate
 
     def recognises(self, root: Path) -> bool:
-        return root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and has_times(root)
+        if not (root.is_file() and root.suffix.lower() in TABLE_SUFFIXES):
+            return False
+        table = open_table(root)
+        if table.has("start") and any(map(table.has, ("end", "duration", "length"))):
+            return True
+        times = [cell for cell in table.header if is_heading(cell, "start") or is_heading(cell, "end")]
+        if alike := times or [cell for cell in table.header if re.search("start|begin", cell, re.IGNORECASE)]:
+            log.warning(
+                f"{root}: {alike[0]!r} is ignored. For timelines, name the columns start and end, in seconds."
+            )
+        return False
 
     def read(self, root: Path) -> Index:
-        return read_segments(root, self.background)
+        return read_segments(root, self.background, self.settings, self.frame_rate)
 
 
-def read_segments(table: Path, background: str | None) -> Index:
+def read_segments(
+    table: Path,
+    background: str | None,
+    settings: TableSettings | None = None,
+    frame_rate: float | None = None,
+) -> Index:
     """A row for each video. The column `spans` holds its segments, those that win an overlap last."""
+    listing = Listing(open_table(table), VIDEOS, settings or TableSettings(), more=["start", "end"])
+    require(
+        not listing.has_values, f"{table}: a segment's label is one column of text. Give it a label column."
+    )
+    in_frames = _counts_frames(listing.table)
     first: dict[str, Line] = {}
     spans: dict[str, list[Span]] = {}
-    for line in read_lines(table, ["start", "end"]):
+    for line in listing.lines():
         where, earlier = f"{table}, row {line.number}", first.setdefault(line.name, line)
         try:
-            start, end = parse_time(line.cells["start"]), parse_time(line.cells["end"])
+            start, end = map(parse_time, line.more)
         except ValueError as error:
             complain(f"{where}: {error}.")
             continue
         if end < start:
-            complain(f"{where}: the segment ends at {end:g} s, before its start at {start:g} s.")
+            at = "frame {:g}" if in_frames else "{:g} s"
+            complain(
+                f"{where}: the segment ends at {at.format(end)}, before its start at {at.format(start)}."
+            )
         elif (line.split, line.group) != (earlier.split, earlier.group):
             complain(
                 f"{where}: {line.name} has another split or group in row {earlier.number}. A video has one."
@@ -59,6 +92,8 @@ def read_segments(table: Path, background: str | None) -> Index:
         else:
             spans.setdefault(line.name, []).append(Span(start, end, line.label))
     require(spans, f"{table} lists no segments.")
+    if in_frames:
+        spans = _in_seconds(table, spans, frame_rate)
     column = np.empty(len(spans), object)
     for row, found in enumerate(spans.values()):
         column[row] = sorted(found, key=lambda span: (span.start, -span.end))
@@ -72,6 +107,47 @@ def read_segments(table: Path, background: str | None) -> Index:
         sorted(labels, key=natural_order),
         spans=column,
     )
+
+
+def _counts_frames(table: Table) -> bool:
+    start, end = (table.header[table.place(name)] for name in ("start", "end"))
+    for heading in (start, end):
+        require(not OTHER_UNIT.search(heading), f"{table.path}: the column {heading!r} must hold seconds.")
+    in_frames = "frame" in start.lower()
+    require(in_frames == ("frame" in end.lower()), f"{table.path}: {start!r} and {end!r} need the same unit.")
+    return in_frames
+
+
+def _in_seconds(
+    table: Path, videos: dict[str, list[Span]], frame_rate: float | None
+) -> dict[str, list[Span]]:
+    """From frame numbers. Neighbours such as 0-9 and 10-19 show that an end is a segment's last frame."""
+    gaps = Counter(after.start - span.end for own in videos.values() for span, after in pairwise(sorted(own)))
+    inclusive = gaps[1] > gaps[0]
+    first = int(inclusive and min(span.start for own in videos.values() for span in own) == 1)
+    log.info(
+        f"{table}: times are frame numbers from {first}, {'with' if inclusive else 'without'} the end frame."
+    )
+    converted = {}
+    for name, own in videos.items():
+        frames = np.array([(start - first, end - first + inclusive) for start, end, _ in own])
+        times = _frame_times(table.parent / name, frames, frame_rate).tolist()
+        converted[name] = [
+            Span(start, end, span.label) for (start, end), span in zip(times, own, strict=True)
+        ]
+    return converted
+
+
+def _frame_times(video: Path, frames: NDArray[np.float64], frame_rate: float | None) -> NDArray[np.float64]:
+    if not is_video_file(video):
+        require(frame_rate, f"The frame numbers of {video} need data.frame_rate.")
+        return frames / (frame_rate or 1)
+    try:
+        times = read_timing(video)[:, 0]
+    except UnreadableError:  # the data module will report it, or skip it
+        return np.zeros_like(frames)
+    count = len(times) - 1
+    return np.where(frames > count, frames * times[-1] / count, np.interp(frames, range(count + 1), times))
 
 
 def seconds_by_label(spans: list[Span]) -> Counter[str]:
@@ -103,12 +179,20 @@ def oddities(spans: list[Span], times: NDArray[np.float64], duration: float) -> 
         found["outside"] += start >= duration
         found["cut"] += start < duration < end - ROUNDING
         found["unseen"] += bool(first == stop) and start < duration
+        found["mostly outside" if start + end > 2 * duration else "mostly inside"] += 1
         covered = max(covered, end)
     found["gap"] += covered < duration - ROUNDING
     return found
 
 
 def warn_of_oddities(table: Path, found: Counter[str], background: str | None) -> None:
+    # Late ends alone are harmless: 9999 may stand for "until the end".
+    if found["outside"] and (beyond := found["mostly outside"]) > found["mostly inside"]:
+        complain(
+            f"{table}: {beyond:,} of {beyond + found['mostly inside']:,} segments lie mostly beyond their "
+            "video's end. Name the columns start and end for seconds, or start_frame and end_frame for frame "
+            "numbers. If the videos are already cut to their segments, remove both columns."
+        )
     phrases = {
         "gap": f"gaps ({f'labelled {background}' if background else 'left unlabelled'})",
         "overlap": "overlaps (the later start wins, then the shorter segment)",

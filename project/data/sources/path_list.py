@@ -1,0 +1,87 @@
+"""Lists without a header, as UCF101, mmaction2 and ImageNet have them."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from project.core.errors import require
+from project.data.folders import FileKind
+from project.data.index import Index
+from project.data.sources.finder import FileFinder
+from project.data.sources.headerless import Entry, is_list, read_list
+from project.data.sources.listing import MARKS, Listing
+from project.data.sources.source import Source, TableSettings
+from project.data.table import TABLE_SUFFIXES, Table
+
+log = logging.getLogger(__name__)
+
+
+class PathList(Source):
+    """Lines of `path`, `path label`, or `folder frames label`. The columns are known by number, from 1."""
+
+    def __init__(self, kind: FileKind, settings: TableSettings) -> None:
+        self.kind, self.settings = kind, replace(settings, path_column=None)
+
+    def recognises(self, root: Path) -> bool:
+        return root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and is_list(root, self._finder(root))
+
+    def read(self, root: Path) -> Index:
+        files = self._finder(root)
+        entries = list(read_list(root, files))
+        width = max(len(entry.fields) for entry in entries)
+        is_marks = width > 1 and all(len(e.fields) == width and MARKS.keys() >= {*e.fields} for e in entries)
+        if self.settings.label_columns or is_marks:
+            headings = [str(place + 2) for place in range(width)]
+            cells = [entry.fields + [""] * (width - len(entry.fields)) for entry in entries]
+        else:
+            headings, cells = ["label"], [[label] for label in self._labels(root, entries, files)]
+        rows = [(entry.number, [entry.path, *own]) for entry, own in zip(entries, cells, strict=True)]
+        table = Table(root, ["path", *headings], rows.__iter__)
+        return Listing(table, self.kind, self.settings, files=files).index()
+
+    def _finder(self, root: Path) -> FileFinder:
+        return FileFinder(root, self.kind, self.settings.file_root)
+
+    def _labels(self, root: Path, entries: list[Entry], files: FileFinder) -> list[str]:
+        if not any(entry.fields for entry in entries):
+            log.info(f"{root} holds only paths, so the labels are their folders' names.")
+            return [_folder(entry) for entry in entries]
+        if _counts_frames(entries, files):
+            log.info(f"{root}: the number after each folder is taken for its count of frames.")
+            entries = [entry._replace(fields=entry.fields[1:]) for entry in entries]
+        if self.settings.label_kind == "tags":
+            return [(" " if entry.separator == " " else "|").join(entry.fields) for entry in entries]
+        for number, _, fields, separator in entries:
+            is_words = separator == " " and not any(re.fullmatch("[-0-9.]+", field) for field in fields)
+            require(
+                len(fields) < 2 or is_words,
+                f"{root}, row {number}: the path is followed by {' '.join(fields[:9])}. For several labels "
+                "set --data.label_kind tags, or else choose by number, as in --data.label_columns 2.",
+            )
+        labels = [" ".join(entry.fields) for entry in entries]
+        names = self._class_names(root, entries) if self.settings.label_kind == "class" else {}
+        if names:
+            log.info(
+                f"{root}: numbered classes get their folders' names, unless --data.label_columns is set."
+            )
+        return [names.get(label, label) for label in labels]
+
+    def _class_names(self, root: Path, entries: list[Entry]) -> dict[str, str]:
+        """Where each number has a folder of its own. The train list decides for its val and test lists."""
+        train = root.with_name(re.sub("validation|valid|val|test", "train", root.name))
+        if train != root and self.recognises(train):
+            entries = list(read_list(train, self._finder(train)))
+        pairs = {(entry.fields[-1], _folder(entry)) for entry in entries if entry.fields}
+        names = dict(pairs)
+        is_one_to_one = 1 < len(pairs) == len(names) == len(set(names.values()) - {""})
+        return names if is_one_to_one and all(map(str.isdigit, names)) else {}
+
+
+def _folder(entry: Entry) -> str:
+    return entry.path.replace("\\", "/").rstrip("/").rpartition("/")[0].rpartition("/")[2]
+
+
+def _counts_frames(entries: list[Entry], files: FileFinder) -> bool:
+    is_folder = any((files.table.parent / name).is_dir() for name in files.find(entries[0].path))
+    return is_folder and all(len(entry.fields) > 1 and entry.fields[0].isdigit() for entry in entries)

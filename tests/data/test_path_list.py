@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+
+from project import UserError
+from project.data.folders import FileKind
+from project.data.images import IMAGES
+from project.data.sources.path_list import PathList
+from project.data.sources.source import TableSettings
+from tests.data.listed import labels, read, touch, write
+
+CLIPS = FileKind("videos", frozenset({".avi"}), IMAGES.suffixes)
+
+
+@pytest.mark.parametrize("header", ["", "path{}label"])
+@pytest.mark.parametrize("separator", [" ", "   ", "\t", ",", "; "])
+@pytest.mark.parametrize("suffix", [".jpg", ""])
+def test_paths_and_labels_may_hold_spaces(suffix, separator, header):
+    touch("my set/a.jpg", "my set/a 2.jpg")
+    lines = header, f"my set/a{suffix}{{}}red fox", f"my set/a 2{suffix}{{}}7"
+    index = read(write("list.txt", *(line.format(separator) for line in lines)))
+    assert labels(index) == {"my set/a.jpg": "red fox", "my set/a 2.jpg": "7"}
+
+
+def test_numbered_classes_are_named_after_their_folders():
+    touch("clips/Hop/1.avi", "clips/Spin/2.avi", "val/3.avi")
+    train = write("lists/trainlist01.txt", "Hop/1.avi 1", "Spin/2.avi 2")
+    assert read(train, CLIPS).classes == ["Hop", "Spin"]
+    assert read(train, CLIPS, label_columns=["2"]).classes == ["1", "2"]
+    assert read(write("lists/testlist01.txt", "Spin/2.avi"), CLIPS).classes == ["Spin"]
+    assert labels(read(write("lists/vallist01.txt", "3.avi 2"), CLIPS)) == {"../val/3.avi": "Spin"}
+
+
+def test_folders_that_are_no_classes_name_nothing():
+    touch("a/1.jpg", "a/2.jpg", "b/3.jpg")
+    assert read(write("list.txt", "a/1.jpg 0", "a/2.jpg 1", "b/3.jpg 1")).classes == ["0", "1"]
+
+
+def test_a_count_of_frames_is_no_label():
+    touch("raw/take/1.jpg", "raw/take 2/1.jpg")
+    index = read(write("list.txt", "take 163 5", "take 2 122 7"), CLIPS)
+    assert labels(index) == {"raw/take": "5", "raw/take 2": "7"}
+    index = read(write("list.txt", "take 163 1 3", "take 2 122 7"), CLIPS, label_kind="tags")
+    assert index.classes == ["1 3", "7"]
+
+
+def test_several_fields_need_a_setting():
+    touch("images/a.jpg")
+    with pytest.raises(UserError, match=r"row 1: .*--data\.label_kind tags.*--data\.label_columns 2"):
+        read(write("list.txt", "a.jpg\tn01\t9"))
+    assert read("list.txt", label_kind="tags").classes == ["n01|9"]
+    assert read("list.txt", label_columns=["2"]).classes == ["n01"]
+    assert read("list.txt", label_kind="numbers", label_columns=["3"]).values.tolist() == [[9]]
+
+
+def test_fields_of_marks_are_columns():
+    touch("a.jpg", "b.jpg")
+    index = read(write("list.txt", "a.jpg 0 1", "b.jpg 1 1"), label_kind="tags")
+    assert index.values.tolist() == [[0, 1], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [(["gone.jpg 1", "a.jpg 2"], "row 1: there is no file"), (["b.jpg 1", "", "a.jpg"], "row 3: the label")],
+)
+def test_a_bad_line_is_named(lines, message):
+    touch("a.jpg", "b.jpg")
+    with pytest.raises(UserError, match=message):
+        read(write("list.txt", *lines))
+
+
+def test_a_header_with_digits_is_a_header():
+    touch("a.jpg"), write("list.csv", "id,0,1", "a,0,1")
+    assert not PathList(IMAGES, TableSettings()).recognises(Path("list.csv"))
