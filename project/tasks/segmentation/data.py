@@ -1,5 +1,4 @@
 import random
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from project.core.palette import class_colours
 from project.core.roles import Roles
 from project.data.augment import coin_flips, in_chunks
 from project.data.crops import Crops
-from project.data.images import resize, stack_pixels, write_image
+from project.data.images import IMAGES, resize, stack_pixels, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample
 from project.data.module import DataModule
@@ -29,14 +28,16 @@ from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 from project.tasks.segmentation.hdf5 import HDF5Fields
 from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, read_class_names
 from project.tasks.segmentation.masks import MaskFolders
+from project.tasks.segmentation.pairs import unwrapped
 from project.tasks.segmentation.source import DenseSource
+from project.tasks.segmentation.survey import Survey
 
 
 class SegmentationData(DataModule):
     """Images or fields with a class for each pixel. Evaluation scores whole masks at their own size.
 
     Args:
-        source: The file format and its settings, such as `MaskFolders`. Unset, it is recognised.
+        source: The layout or file format and its settings, such as `MaskFolders`. Unset, it is recognised.
         image_size: Inputs are resized to this number, or height and width. Unset, they keep their size.
         crop_size: Training takes random crops of this size. Unset, it takes whole inputs.
         scale_range: The least and the most by which a training crop is enlarged.
@@ -82,20 +83,22 @@ class SegmentationData(DataModule):
 
     def read(self, root: Path) -> Index:
         known: list[DenseSource] = [
-            HDF5Fields(),
             MaskFolders(),
+            HDF5Fields(),
         ]
-        self.source = self.chosen_source or recognise(root, known)
-        if type(self.source) is not MaskFolders:
-            self._arguments["source"] = describe(self.source)  # so that `predict` need not guess
-        return self.source.read(root)
+        source = self.chosen_source or recognise(root, [*known, MaskFolders()])
+        is_alike = (source.kind, source.mask_values) == (self.source.kind, self.source.mask_values)
+        require(root is not self.val_root or is_alike, "data.val_root needs data.root's layout.")
+        self.source = source
+        if source.kind != IMAGES:
+            self._arguments["source"] = describe(source)  # so that `predict` need not guess
+        return source.read(root)
 
     def read_inputs(self, path: Path) -> Index:
         return read_inputs(path, self.source.kind)
 
     def write_input(self, sample: object, stem: Path) -> Path:
-        is_image = isinstance(self.source, MaskFolders)
-        return write_image(sample, stem) if is_image else super().write_input(sample, stem)
+        return write_image(sample, stem) if self.source.kind == IMAGES else super().write_input(sample, stem)
 
     def default_input_spec(self) -> InputSpec:
         return InputSpec(self.size, None)
@@ -104,39 +107,27 @@ class SegmentationData(DataModule):
         """Find the classes, and count their pixels, in an even sample of the masks."""
         if stage == "predict":
             return
-        root, ignored = self.index.roots[0], self.ignore_index
         listed, *others = (
-            read_class_names(each) or read_class_names(each.parent) for each in self.index.roots
+            read_class_names(root) or read_class_names(unwrapped(root)) or read_class_names(root.parent)
+            for root in self.index.roots
         )
         require(
             all(other in (None, listed) for other in others),
             "data.val_root has another classes.txt than data.root.",
         )
-        classes = MaskClasses.mapped(self.mask_values, listed, ignored) if self.mask_values else None
-        self.histograms: dict[int, tuple[Any, Any]] = {}
-        for row in range(0, len(self.index), len(self.index) // self.source.surveyed + 1):
-            try:
-                mask = self.source.load_mask(self.index, row, colours=bool(classes and classes.in_colour))
-                self.histograms[row] = np.unique(mask, return_counts=True)
-            except UnreadableError as error:
-                self.note_unreadable(row, str(error))
-        found = sorted({value for values, _ in self.histograms.values() for value in values.tolist()})
-        self.mask_classes = classes or MaskClasses.indexed(found, listed, ignored, root)
+        mapping = self.mask_values or self.source.mask_values
+        self.survey = Survey(
+            self.source, self.index, mapping, listed, self.ignore_index, self.note_unreadable
+        )
+        self.mask_classes = self.survey.classes
         self.index.classes = self.mask_classes.names
-        for row, (values, counts) in list(self.histograms.items()):
-            try:
-                self.histograms[row] = self.mask_classes.translate(values, self.index.path(row)), counts
-            except UnreadableError as error:
-                del self.histograms[row]
-                self.note_unreadable(row, str(error))
 
     def count_classes(self, rows: Rows) -> Rows:
-        """In pixels of the masks that were sampled."""
-        pixels: Counter[int] = Counter()
-        for row in self.histograms.keys() & set(rows.tolist()) if self.mask_classes else ():
-            for number, count in zip(*self.histograms[row], strict=True):
-                pixels[number] += count
-        return np.array([pixels[number] for number in range(len(self.index.classes))], np.int64)
+        return (
+            self.survey.count_classes(rows)
+            if self.mask_classes
+            else np.zeros(len(self.index.classes), np.int64)
+        )
 
     def configured_spec(self) -> dict[str, Any]:
         return {"size": self.size}

@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from project.core.errors import UnreadableError, import_extra, require, require_range
-from project.data.folders import FileKind, entries, split_folders, suffix_of, walk, warn_of_others
+from project.data.folders import FileKind, entries, split_folders, subfolders, suffix_of, walk, warn_of_others
 from project.data.index import Index, Rows
 from project.data.store import Store, file_identity, make_key
-from project.tasks.segmentation.source import DenseSource, Mask
+from project.tasks.segmentation.mask_files import Mask
+from project.tasks.segmentation.pairs import warn_of_unread
+from project.tasks.segmentation.source import DenseSource
 
 log = logging.getLogger(__name__)
 STATS = "stats.h5"
@@ -76,6 +78,7 @@ class HDF5Fields(DenseSource):
         ]
         del others[".txt"]  # the class names
         warn_of_others(root, self.kind, others)
+        warn_of_unread(root, subfolders(root))
         require(found, f"{root} holds no HDF5 files.")
         return Index.of(root, [name for name, _ in found], splits=[split for _, split in found])
 

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,10 +16,9 @@ from project.core.files import read_text
 from project.core.palette import class_colours
 from project.core.text import plain_label
 from project.spec import BLANK
-from project.tasks.segmentation.source import COLOUR, Mask
+from project.tasks.segmentation.mask_files import COLOUR, GREY, Mask
 
 MaskValues = dict[str, int | str | None]
-REMEDY = "Map them with data.mask_values, such as {0: background, 255: object}, or set data.ignore_index."
 
 
 def read_class_names(folder: Path) -> list[str] | None:
@@ -48,14 +47,25 @@ def parse_value(text: str) -> int:
     return COLOUR + int.from_bytes(bytes(map(int, parts)))
 
 
+def _written(value: int) -> str:
+    return f"#{value - COLOUR:06x}" if value >= COLOUR else str(value)
+
+
 def show_values(values: list[int]) -> str:
-    return some([f"#{value - COLOUR:06x}" if value >= COLOUR else value for value in sorted(values)], 20)
+    return some([_written(value) for value in sorted(values)], 20)
+
+
+def example_mapping(values: Collection[int]) -> str:
+    """The option that makes each value a class of its own."""
+    items = [f'"{_written(value)}": {number}' for number, value in enumerate(sorted(values))]
+    return f"--data.mask_values '{{{some(items, 40)}}}'"
 
 
 @dataclass
 class MaskClasses:
     names: list[str]
     numbers: dict[int, int]  # from a mask's value to a place in `names`, or to BLANK
+    remedy: str = "Give every value a class, or null, in data.mask_values."  # for any other value
 
     @classmethod
     def mapped(cls, mapping: MaskValues, listed: list[str] | None, ignored: int | None) -> "MaskClasses":
@@ -78,22 +88,39 @@ class MaskClasses:
         cls, found: list[int], listed: list[str] | None, ignored: int | None, root: Path
     ) -> "MaskClasses":
         """Values are class numbers, if those `found` in the masks look like it."""
+        if found == [0, 255]:
+            require(
+                len(listed) == 2 if listed else ignored is None,
+                f"The masks of {root} hold only 0, 255, and 255 may be an object or unlabelled. For an "
+                "object, set --data.mask_values '{0: 0, 255: 1}', or name both classes in classes.txt.",
+            )
+            return cls(listed or ["0", "255"], {0: 0, 255: 1})
         used = [value for value in found if value != ignored]
         highest = max(used, default=0)
-        # Two tones, perhaps with soft edges between them, or a few spread over the greys, are for the eye.
+        # Two tones with soft edges between them, or a few spread over the greys, are for the eye.
         spread = highest >= max(32, 4 * len(used)) or (250 <= highest <= 255 and 255 in found)
-        for_the_eye = sorted(found) == [0, 255] or (spread and not listed)
-        if highest >= COLOUR or min(used, default=0) < 0 or for_the_eye:
+        may_be_numbers = all(0 <= value < COLOUR for value in used)
+        if not may_be_numbers or (spread and not listed):
             raise UserError(
-                f"The masks of {root} hold {show_values(found)}, which are no class numbers. {REMEDY} "
-                "If they are, list the classes in classes.txt. Masks must not be smoothed or saved as JPEG."
+                f"The masks of {root} hold {show_values(found)}, which are no class numbers. Give each a "
+                f"class's number or name, or null to ignore it: {example_mapping(found)}. "
+                + ("If they are numbers, list all classes in classes.txt. " if may_be_numbers else "")
+                + "Masks must not be smoothed."
             )
         all_names = listed or [str(value) for value in range(highest + 1)]
         values = [value for value in range(len(all_names)) if value != ignored]
         numbers = {value: number for number, value in enumerate(values)}
         return cls(
-            [all_names[value] for value in values], numbers | ({} if ignored is None else {ignored: BLANK})
+            [all_names[value] for value in values],
+            numbers | ({} if ignored is None else {ignored: BLANK}),
+            f"{cls.remedy} For a class number, list all classes in classes.txt; "
+            "for unlabelled pixels, set data.ignore_index.",
         )
+
+    def with_greys(self) -> "MaskClasses":
+        """For masks whose values are the greys of their palettes."""
+        greys = {COLOUR + value * GREY: to for value, to in self.numbers.items() if 0 <= value < 256}
+        return replace(self, numbers=self.numbers | greys)
 
     @cached_property
     def in_colour(self) -> bool:
@@ -110,8 +137,8 @@ class MaskClasses:
         places = values.searchsorted(mask).clip(max=len(values) - 1)
         if (unknown := values[places] != mask).any():
             raise UnreadableError(
-                f"The mask of {source} holds {show_values(np.unique(mask[unknown]).tolist())}, but the "
-                f"{len(self.names)} classes end before that. List all in classes.txt. {REMEDY}"
+                f"The mask of {source} holds {show_values(np.unique(mask[unknown]).tolist())}, which is "
+                f"none of the {len(self.names)} classes. {self.remedy}"
             )
         return numbers[places]
 

@@ -1,89 +1,98 @@
 """Images and their masks, in folders side by side."""
 
-import logging
-import os
-import unicodedata
+import re
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
-import numpy as np
-from torch import Tensor
-
-from project.core.errors import UserError, complain, require, some
-from project.data.folders import SPLIT_NAMES, split_folders, subfolders, walk, warn_of_others
-from project.data.images import IMAGES, open_image, to_tensor, turn
+from project.core.errors import require, some
+from project.data.folders import subfolders, walk
 from project.data.index import Index
-from project.tasks.segmentation.source import COLOUR, DenseSource, Mask
-
-log = logging.getLogger(__name__)
+from project.tasks.segmentation import pairs
+from project.tasks.segmentation.pairs import IMAGE_WORD, MASK_WORD, split_of, unwrapped
+from project.tasks.segmentation.source import DenseSource
 
 
 class MaskFolders(DenseSource):
-    """`root/[split/]images` and `root/[split/]masks`, paired by stem. The split folders may also be inside.
+    """`root/[split/]images` and `root/[split/]masks`, or like names. The split folders may also be inside.
 
     Args:
         masks_as_stored: For images that an EXIF tag turns, masks without a tag match the pixels as they are
             stored, not the upright image. Where the sizes tell which it is, they decide.
+        images: The images' folder, in the root or in each split folder; or a pattern, such as `*_hq`.
+        masks: The masks' folder, likewise.
+        mask_suffix: What a mask adds to its image's stem. It is needed where there are several.
     """
 
-    kind = IMAGES
-
-    def __init__(self, masks_as_stored: bool = False) -> None:
+    def __init__(
+        self,
+        masks_as_stored: bool = False,
+        images: str | None = None,
+        masks: str | None = None,
+        mask_suffix: str | None = None,
+    ) -> None:
+        for pattern in filter(None, (images, masks)):
+            require(Path(pattern).parts and not Path(pattern).anchor, f"{pattern} is no folder in data.root.")
         self.masks_as_stored = masks_as_stored
+        self.images, self.masks, self.mask_suffix = images, masks, mask_suffix
+
+    def recognises(self, root: Path) -> bool:
+        return root.is_dir() and bool(self._folders(root))
 
     def read(self, root: Path) -> Index:
         require(root.is_dir(), f"{root} is no folder. Segmentation data is root/[split/]images and masks.")
-        names, masks, splits = [], [], []
-        for split, folder in split_folders(root):
-            images, labels = (self._by_stem(root, _child(folder, name)) for name in ("images", "masks"))
-            for stem, name in images.items():
-                if stem not in labels:
-                    complain(f"{root / name} has no mask of the same stem in {_child(folder, 'masks')}.")
-                    continue
-                names.append(name)
-                masks.append(os.fsencode(labels[stem]))
-                splits.append(split or SPLIT_NAMES.get(stem.partition("/")[0].lower() if "/" in stem else ""))
-            if spare := [name for stem, name in labels.items() if stem not in images]:
-                log.warning(f"{root}: skipped {len(spare)} masks that have no image: {some(spare, 3)}.")
-        require(names, f"{root} holds no images with masks.")
-        return Index.of(root, names, splits=splits, mask=np.array(masks))
+        folders, top = self._folders(root), unwrapped(root)
+        require(
+            folders,
+            f"{top} has no folders of images and masks. Its folders are: "
+            f"{some([child.name for child in subfolders(top)], 10) or 'none'}. If one holds the data set, "
+            "make it data.root. Otherwise set --data.source MaskFolders --data.source.images FOLDER "
+            "--data.source.masks FOLDER; or, for masks among their images, --data.source MasksBeside "
+            "--data.source.mask_suffix SUFFIX.",
+        )
+        found: pairs.Pairs = {}
+        for both in folders:
+            images, masks = (pairs.by_stem(root, folder) for folder in both)
+            found |= pairs.pair(root, images, masks, self.mask_suffix, "MaskFolders")
+        example = next(iter(images.values()), "its folder")
+        require(found, f"{root / example} has no mask of its stem, with or without a suffix, in {both[1]}.")
+        pairs.warn_of_unread(root, [folder for both in folders for folder in both])
+        return pairs.index_of(root, found, "folders of images and masks")
 
-    def _by_stem(self, root: Path, folder: Path) -> dict[str, str]:
-        found: dict[str, str] = {}
-        others: Counter[str] = Counter()
-        for name in walk(folder, IMAGES, others, (root,)):
-            stem = unicodedata.normalize("NFC", os.path.splitext(name)[0])
-            if stem in found:
-                complain(f"{folder / name} and {root / found[stem]} have the same stem. Rename one.")
-            found[stem] = f"{folder.relative_to(root).as_posix()}/{name}"
-        warn_of_others(folder, IMAGES, others)
+    def _folders(self, root: Path) -> list[tuple[Path, Path]]:
+        top = unwrapped(root)
+        splits = [child for child in subfolders(top) if split_of(child.name)]
+        inside = {child: self._side_by_side(unwrapped(child)) for child in splits}
+        in_splits = [both for found in inside.values() for both in found]
+        has_train = any(found and split_of(child.name) == "train" for child, found in inside.items())
+        return in_splits if has_train else self._side_by_side(top) or in_splits
+
+    def _side_by_side(self, folder: Path) -> list[tuple[Path, Path]]:
+        """One pair of folders, or one for each split, as with `train` and `train_masks`."""
+        children = subfolders(folder)
+        masks = [child for child in children if re.search(MASK_WORD, child.name.lower())]
+        images = [c for c in children if re.search(IMAGE_WORD, c.name.lower()) or split_of(c.name)]
+        masks = self._narrow(folder, masks, self.masks, "masks")
+        images = self._narrow(folder, [c for c in images if c not in masks], self.images, "images")
+        if len(images) == len(masks) == 1:
+            return [(images[0], masks[0])]
+        found = [both for both in product(images, masks) if _split(both[0].name) == _split(both[1].name)]
+        for key, side in (("images", 0), ("masks", 1)):
+            chosen = sorted({both[side].name for both in found})
+            require(
+                len(chosen) == len(set(map(_split, chosen))),
+                f"{folder} has several folders that may hold the {key}: {some(chosen)}. Choose with "
+                f"--data.source MaskFolders --data.source.{key} FOLDER, where * may stand for a split.",
+            )
         return found
 
-    def load_input(self, index: Index, row: int) -> Tensor:
-        with open_image(index.path(row)) as opened:
-            return to_tensor(opened.rgb())
-
-    def load_mask(self, index: Index, row: int, training: bool = False, colours: bool = False) -> Mask:
-        with open_image(index.path(row)) as image:
-            orientation, size = image.orientation, (image.width, image.height)
-        with open_image(index.roots[index.origins[row]] / os.fsdecode(index.columns["mask"][row])) as opened:
-            mask = opened.upright()
-            sizes_tell = orientation > 4 and size[0] != size[1]
-            if opened.orientation == 1 and (mask.size != size if sizes_tell else self.masks_as_stored):
-                mask = turn(mask, orientation)
-            if mask.size != size:
-                raise ValueError(f"it is {mask.width}×{mask.height}, and its image is {size[0]}×{size[1]}")
-            if mask.mode == "F":
-                raise ValueError("it holds fractions, not class numbers")
-            if len(mask.getbands()) < 3 and not (colours and mask.mode in ("P", "L")):
-                return np.asarray(mask.getchannel(0) if mask.mode in ("LA", "PA") else mask).astype(np.int32)
-            red, green, blue = np.asarray(mask.convert("RGB")).astype(np.int32).transpose(2, 0, 1)
-        is_grey = not colours and (red == green).all() and (green == blue).all()
-        return red if is_grey else COLOUR + (red << 16) + (green << 8) + blue
+    def _narrow(self, folder: Path, likely: list[Path], pattern: str | None, usual: str) -> list[Path]:
+        if pattern:
+            return sorted(path for path in folder.glob(pattern) if path.is_dir())
+        exact = [child for child in likely if child.name.lower() == usual]
+        return exact[:1] or [child for child in likely if any(walk(child, self.kind, Counter(), (folder,)))]
 
 
-def _child(folder: Path, name: str) -> Path:
-    for child in subfolders(folder):
-        if child.name.lower() == name:
-            return child
-    raise UserError(f"{folder} has no {name} folder. Segmentation data is root/[split/]images and masks.")
+def _split(name: str) -> str | None:
+    """The split that any word of a folder's name gives, as in `train_hq`."""
+    return split_of(re.sub("[-_ ]", "/", name))

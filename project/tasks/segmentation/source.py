@@ -1,33 +1,42 @@
-"""What the segmenter's data module asks of a file format."""
+"""What the segmenter's data module asks of a layout or file format."""
 
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
-from project.data.folders import FileKind
+from project.data.images import IMAGES, open_image, to_tensor
 from project.data.index import Index, Rows
 from project.data.sources.source import Source
-
-Mask = NDArray[np.integer[Any]]
-COLOUR = 1 << 24  # added to a mask's colours, packed as 0xRRGGBB, to tell them from its numbers
+from project.tasks.segmentation.mask_classes import MaskValues
+from project.tasks.segmentation.mask_files import Mask, read_mask, read_palette
 
 
 class DenseSource(Source):
-    """Reads inputs, and their masks as the numbers that the files hold."""
+    """Reads inputs, and their masks as the numbers that the files hold.
 
-    kind: FileKind
+    Where both are image files, `read` is enough: its index names each mask's file in the column `mask`.
+    """
+
+    kind = IMAGES
     surveyed = 1000  # masks that are read to find the classes and their frequencies
+    masks_as_stored = False
+    mask_values: ClassVar[MaskValues | None] = None  # the default of `data.mask_values`
 
     def load_input(self, index: Index, row: int) -> Tensor:
         """(C, H, W): uint8 pixels, or float32 fields."""
-        raise NotImplementedError
+        with open_image(index.path(row)) as opened:
+            return to_tensor(opened.rgb())
 
     def load_mask(self, index: Index, row: int, training: bool = False, colours: bool = False) -> Mask:
         """(H, W). With `colours`, a palette's colours are wanted instead of its indices."""
-        raise NotImplementedError
+        return read_mask(_mask_path(index, row), index.path(row), self.masks_as_stored, colours)
+
+    def load_palette(self, index: Index, row: int) -> Mask | None:
+        """The packed colour of each of a mask's values, if it has a palette."""
+        reads_files = type(self).load_mask is DenseSource.load_mask
+        return read_palette(_mask_path(index, row)) if reads_files else None
 
     def describe_input(self, index: Index, rows: Rows, cache_dir: Path) -> dict[str, Any]:
         """The spec's `channels`, `mean` and `std`, where they are not those of images."""
@@ -36,3 +45,7 @@ class DenseSource(Source):
     def downsample(self, image: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """There is a target in training only: evaluation scores all labels, at their full size."""
         return image, target
+
+
+def _mask_path(index: Index, row: int) -> Path:
+    return index.roots[index.origins[row]] / os.fsdecode(index.columns["mask"][row])

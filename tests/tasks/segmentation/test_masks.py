@@ -1,8 +1,11 @@
+import logging
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 
 from project import UserError
@@ -13,6 +16,7 @@ from tests import make
 from tests.turned import STORED, UPRIGHT, save_turned
 
 LABELS = np.arange(6, dtype=np.uint8).reshape(2, 3).repeat(16, 0).repeat(16, 1)
+DISC = (np.hypot(*np.mgrid[-16:16, -24:24]) < 11).astype(np.uint8)
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +31,24 @@ def served(mask=None, **options):
     return make.served(SegmentationData(root="root", val_fraction=0, **options), InputSpec())
 
 
-def target(data):
-    return data.load(0, training=False)["target"].numpy()
+def target(data, row=0):
+    return data.load(row, training=False)["target"].numpy()
+
+
+def offered(**options):
+    """The mappings that a refusal offers."""
+    with pytest.raises(UserError) as refusal:
+        served(**options)
+    return [yaml.safe_load(text) for text in re.findall("--data.mask_values '(.*?)'", str(refusal.value))]
+
+
+def save(name, mask, palette=None, **options):
+    """A further pair."""
+    Image.fromarray(UPRIGHT).save(f"root/images/{Path(name).stem}.png")
+    image = Image.fromarray(np.asarray(mask, np.uint8))
+    if palette:
+        image.putpalette(palette)
+    image.save(f"root/masks/{name}", **options)
 
 
 def test_palette_grey_and_sixteen_bit_masks_are_indices():
@@ -49,6 +69,8 @@ def test_palette_grey_and_sixteen_bit_masks_are_indices():
 def test_masks_for_the_eye_are_refused_with_their_values(mask, found):
     with pytest.raises(UserError, match=f"{found}.*data.mask_values"):
         served(mask)
+    (mapping,) = offered()
+    assert len(np.unique(target(served(mask_values=mapping)))) == len(mapping) > 1
 
 
 def test_two_tones_are_mapped_by_config():
@@ -69,6 +91,66 @@ def test_a_value_beyond_the_classes_is_named():
     with pytest.raises(UserError, match=r"a\.png holds 5"):
         served(LABELS)
     assert np.array_equal(target(served(LABELS, ignore_index=5)) == BLANK, LABELS == 5)
+    assert target(served(mask_values={str(value): value % 5 for value in range(6)})).max() == 4
+    Path("root/classes.txt").write_text("\n".join("abcdef"))
+    assert np.array_equal(target(served()), LABELS)
+
+
+def test_spread_numbers_are_classes_once_they_are_listed():
+    with pytest.raises(UserError, match=r"list all classes in classes\.txt"):
+        served(10 * LABELS)
+    Path("root/classes.txt").write_text("\n".join(map(str, range(51))))
+    assert np.array_equal(target(served()), 10 * LABELS)
+
+
+def test_255_is_the_object_where_two_classes_are_named_or_nothing_is_ignored():
+    assert np.array_equal(target(served(255 * DISC, ignore_index=None)), DISC)
+    Path("root/classes.txt").write_text("ground\ndisc")
+    data = served()
+    assert (data.spec.classes, data.spec.mask_values) == (["ground", "disc"], [0, 255])
+    assert np.array_equal(target(data), DISC)
+
+
+def test_an_object_that_is_1_in_some_masks_and_255_in_others_is_noticed(caplog):
+    caplog.set_level(logging.INFO)
+    save("b.png", 255 * DISC)
+    served(DISC)
+    assert f"255, in {DISC.mean() / 2:.1%} of the pixels, is ignored" in caplog.text
+    mapping = yaml.safe_load(re.search("--data.mask_values '(.*?)'", caplog.text)[1])
+    assert np.array_equal(target(served(mask_values=mapping), 1), DISC)
+
+
+@pytest.mark.parametrize("mapping", [None, {"0": "ground", "255": "disc"}, {"0": "ground", "1": "disc"}])
+@pytest.mark.parametrize("name", ["a.jpg", "a.gif"])
+def test_black_and_white_jpegs_and_gifs_are_two_classes(name, mapping):
+    save(name, 255 * DISC, quality=60)
+    assert np.array_equal(target(served(mask_values=mapping)), DISC)
+
+
+@pytest.mark.parametrize("mask", [DISC, 255 * DISC + 128 * (LABELS == 0) * (1 - DISC)])
+def test_other_jpeg_masks_are_refused(mask):
+    save("a.jpg", mask, quality=95)
+    with pytest.raises(UserError, match=r"JPEG has changed its values.*PNG"):
+        served()
+    Path("root/masks/a.jpg").unlink()
+    save("a.png", mask)
+    assert served(mask_values={str(value): n for n, value in enumerate(np.unique(mask))})
+
+
+def test_palettes_that_differ_are_read_by_colour_or_by_index_as_the_config_says():
+    save("a.png", DISC, [0, 0, 0, 0, 0, 255])
+    save("b.png", DISC, [0, 0, 0, 255, 0, 0])
+    by_colour, by_index = offered()
+    assert np.array_equal(target(served(mask_values=by_colour), 1), 2 * DISC)
+    assert np.array_equal(target(served(mask_values=by_index), 1), DISC)
+
+
+def test_greys_that_a_gif_has_numbered_anew_keep_their_values():
+    save("a.gif", DISC)
+    save("b.gif", 2 * DISC)
+    data = served()
+    assert [target(data, row).max() for row in (0, 1)] == [1, 2]
+    assert data.spec.class_counts == [2 * (1 - DISC).sum(), DISC.sum(), DISC.sum()]
 
 
 def test_a_missing_or_ill_fitting_mask_is_named():
