@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from project.data.table import read_rows as read_rows
     from project.tasks.image.dali import DaliImageData as DaliImageData
     from project.tasks.image.data import ImageData as ImageData
+    from project.tasks.segmentation.beside import MasksBeside as MasksBeside
+    from project.tasks.segmentation.cityscapes import Cityscapes as Cityscapes
     from project.tasks.segmentation.data import SegmentationData as SegmentationData
     from project.tasks.segmentation.hdf5 import HDF5Fields as HDF5Fields
     from project.tasks.segmentation.masks import MaskFolders as MaskFolders
     from project.tasks.segmentation.source import DenseSource as DenseSource
+    from project.tasks.segmentation.voc import PascalVOC as PascalVOC
     from project.tasks.video.data import VideoData as VideoData
 else:
     __getattr__, __dir__ = export_lazily(__name__)

@@ -25,12 +25,15 @@ from project.data.sources.manifest import read_inputs
 from project.data.sources.source import recognise
 from project.data.splits import TRAIN
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
+from project.tasks.segmentation.beside import MasksBeside
+from project.tasks.segmentation.cityscapes import Cityscapes
 from project.tasks.segmentation.hdf5 import HDF5Fields
 from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, read_class_names
 from project.tasks.segmentation.masks import MaskFolders
 from project.tasks.segmentation.pairs import unwrapped
 from project.tasks.segmentation.source import DenseSource
 from project.tasks.segmentation.survey import Survey
+from project.tasks.segmentation.voc import PascalVOC
 
 
 class SegmentationData(DataModule):
@@ -85,6 +88,9 @@ class SegmentationData(DataModule):
         known: list[DenseSource] = [
             MaskFolders(),
             HDF5Fields(),
+            PascalVOC(),
+            Cityscapes(),
+            MasksBeside(),
         ]
         source = self.chosen_source or recognise(root, [*known, MaskFolders()])
         is_alike = (source.kind, source.mask_values) == (self.source.kind, self.source.mask_values)

@@ -1,0 +1,51 @@
+"""Masks that lie among their images."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from project.data.folders import subfolders, suffix_of, walk
+from project.data.index import Index
+from project.tasks.segmentation import pairs
+from project.tasks.segmentation.source import DenseSource
+
+
+class MasksBeside(DenseSource):
+    """`x.jpg` or `x_sat.jpg` with `x_mask.png`, or `x.jpg` with `x.png`, at any depth below the root.
+
+    Args:
+        masks_as_stored: As for `MaskFolders`.
+        mask_suffix: What a mask adds to its image's stem. Unset, it is a word such as `_mask` or `_seg`.
+    """
+
+    def __init__(self, masks_as_stored: bool = False, mask_suffix: str | None = None) -> None:
+        self.masks_as_stored, self.mask_suffix = masks_as_stored, mask_suffix
+
+    def recognises(self, root: Path) -> bool:
+        names = list(walk(root, self.kind, Counter())) if root.is_dir() else []
+        images, masks = ({_stem(name): name for name in side} for side in self._divide(names))
+        return bool(pairs.by_suffix(images, masks))
+
+    def read(self, root: Path) -> Index:
+        images, masks = (
+            pairs.by_stem(root, root, side) for side in self._divide(pairs.list_images(root, root))
+        )
+        found = pairs.pair(root, images, masks, self.mask_suffix, "MasksBeside")
+        pairs.warn_of_unread(root, subfolders(root))
+        return pairs.index_of(root, found, "masks beside their images")
+
+    def _divide(self, names: list[str]) -> tuple[list[str], list[str]]:
+        """Into images and masks."""
+        # A digit may follow, so that a second mask of an image is noticed.
+        ending = re.escape(self.mask_suffix or "") or rf"(?i)[-_. ]({pairs.MASK_WORD}_?\d?|L)"
+        masks = [name for name in names if re.search(f"{ending}$", _stem(name))]
+        if not masks:
+            photos = {_stem(name) for name in names if suffix_of(name) in (".jpg", ".jpeg")}
+            masks = [name for name in names if suffix_of(name) == ".png" and _stem(name) in photos]
+        taken = set(masks)
+        return [name for name in names if name not in taken], masks
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(name)[0]
