@@ -33,7 +33,7 @@ def listed(data, split="train"):
 
 
 @pytest.mark.parametrize(
-    ("image", "mask"),
+    ("images", "masks"),
     [
         ("images/{}_01.jpg", "masks/{}_01_mask.gif"),
         ("imgs/{}.jpg", "gt/{}_segmentation.png"),
@@ -46,9 +46,9 @@ def listed(data, split="train"):
         ("patient/{}_sat.tif", "patient/{}_mask.tif"),
     ],
 )
-def test_masks_are_found_under_other_names(image, mask, caplog):
+def test_masks_are_found_under_other_names(images, masks, caplog):
     caplog.set_level(logging.INFO)
-    expected = [(image.format(stem), mask.format(stem)) for stem in ("a", "b_1", "b_1_2")]
+    expected = [(images.format(stem), masks.format(stem)) for stem in ("a", "b_1", "b_1_2")]
     for names in expected:
         write(*names)
     assert sorted(listed(served())) == sorted(expected)
@@ -57,7 +57,7 @@ def test_masks_are_found_under_other_names(image, mask, caplog):
 
 
 @pytest.mark.parametrize(
-    ("image", "mask"),
+    ("images", "masks"),
     [
         ("{}/a.png", "{}_labels/a_L.png"),
         ("{}/a.png", "{}annot/a.png"),
@@ -68,13 +68,13 @@ def test_masks_are_found_under_other_names(image, mask, caplog):
         ("{}/a.jpg", "{}/a_mask.png"),
     ],
 )
-def test_folders_name_the_splits(image, mask):
+def test_folders_name_the_splits(images, masks):
     for name in ("training", "val"):
-        write(image.format(name), mask.format(name))
-    write(image.format("test"))
+        write(images.format(name), masks.format(name))
+    write(images.format("test"))
     data = served()
-    assert listed(data) == [(image.format("training"), mask.format("training"))]
-    assert listed(data, "val") == [(image.format("val"), mask.format("val"))]
+    assert listed(data) == [(images.format("training"), masks.format("training"))]
+    assert listed(data, "val") == [(images.format("val"), masks.format("val"))]
     assert not data.count("test")
 
 
