@@ -27,7 +27,8 @@ PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | 
     "new": "*/cli/new.py */cli/prune.py tests/released/* docs/new.md",
     "full": """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
         */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
-        */callbacks/profile.py */tar_shards.py""",
+        */callbacks/profile.py */tar_shards.py */sources/metadata.py */sources/path_list.py */voc.py
+        */cityscapes.py tests/data/test_metadata.py tests/data/test_path_list.py""",
 }
 PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
 # Further words that only make sense beside a file: its libraries, its format, its command.

@@ -81,7 +81,10 @@ class Index:
 
     def shown(self, row: int) -> str:
         """How a sample is named in output: as its table names it, or else by its path."""
-        from_table = self.roots[self.origins[row]].suffix.lower() in (".csv", ".tsv", ".txt")
+        if "written" in self.columns and (written := self.columns["written"][row]):
+            return os.fsdecode(written)
+        root = self.roots[self.origins[row]]
+        from_table = root != self.folder(row) and not self.name(row).startswith(f"{root.name}/")  # an archive
         return self.name(row) if from_table else str(self.path(row))
 
     def rows(self, split: str) -> Rows:

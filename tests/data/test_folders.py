@@ -69,12 +69,13 @@ def test_odd_but_usable_sets_get_warnings(caplog):
     touch(
         "train/cat/1.png",
         "train/Cat /1.png",
+        "val/cat/1.png",
         "val/dog/1.png",
         "train/cat/a.txt",
         "train/cat/b.txt",
         "val/dog/c.pdf",
     )
-    assert len(read()) == 3
+    assert len(read()) == 4
     assert "only in val or test, so they cannot be learned: dog" in caplog.text
     assert "skipped 3 files that are not images: 2 .txt, 1 .pdf" in caplog.text
     assert "'Cat ' and 'cat'" in caplog.text

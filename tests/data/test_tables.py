@@ -159,6 +159,12 @@ def test_predict_keeps_what_the_table_wrote():
     ]
 
 
+def test_predict_shows_what_the_table_wrote():
+    touch("test/1.jpg")
+    assert read_inputs(write("test.csv", "id", "1"), IMAGES).shown(0) == "1"
+    assert read_inputs(write("test.jsonl", '{"path": "test/1.jpg"}'), IMAGES).shown(0) == "test/1.jpg"
+
+
 def test_predict_takes_file_root_only_where_the_table_leaves_a_doubt():
     touch("set/train/1.jpg", "set/new/1.jpg", "far/2.jpg")
     with pytest.raises(UserError, match="could be new/1"):

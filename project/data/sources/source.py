@@ -21,11 +21,10 @@ class TableSettings:
 
     @classmethod
     def of(
-        cls, kind: LabelKind, paths: str | None, labels: str | list[str] | None, folder: str | None
+        cls, kind: LabelKind, paths: str | None, labels: str | list[str | int] | None, folder: str | None
     ) -> Self:
-        return cls(
-            kind, paths, [labels] if isinstance(labels, str) else labels, expand(folder) if folder else None
-        )
+        columns = [labels] if isinstance(labels, str) else [str(label) for label in labels or ()]
+        return cls(kind, paths, columns or None, expand(folder) if folder else None)
 
 
 class Source(Recorded):

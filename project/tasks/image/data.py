@@ -82,7 +82,7 @@ class ImageData(DataModule):
         augment_on: Literal["workers", "device"] = "workers",
         label_kind: LabelKind = "class",
         path_column: str | None = None,
-        label_columns: str | list[str] | None = None,
+        label_columns: str | list[str | int] | None = None,
         file_root: str | None = None,
         white_level: int | None = None,
         **kwargs: Any,

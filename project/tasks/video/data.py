@@ -78,7 +78,7 @@ class VideoData(DataModule):
         source: Source | None = None,
         label_kind: LabelKind = "class",
         path_column: str | None = None,
-        label_columns: str | list[str] | None = None,
+        label_columns: str | list[str | int] | None = None,
         file_root: str | None = None,
         white_level: int | None = None,
         **kwargs: Any,
@@ -106,7 +106,8 @@ class VideoData(DataModule):
         return "spans" in self.index.columns
 
     def read(self, root: Path) -> Index:
-        known = [segments.SegmentTable(self.background, self.tables), *shared_layouts(VIDEOS, self.tables)]
+        timed = segments.SegmentTable(self.background, self.tables, self.frame_rate)
+        known = [timed, *shared_layouts(VIDEOS, self.tables)]
         return (self.source or recognise(root, known)).read(root)
 
     def as_kind(self, index: Index) -> Index:
@@ -257,7 +258,7 @@ class VideoData(DataModule):
             windows[row] = math.ceil(len(_labelled(self.step_labels(row, steps))) / self.window)
         if self.label_kind == "tags":
             del found["gap"], found["overlap"]
-        segments.warn_of_oddities(self.index.roots[0], found, self.background)
+        segments.report_oddities(self.index.roots[0], found, self.background)
         return windows
 
     def load(self, row: int, training: bool) -> Sample:

@@ -185,7 +185,7 @@ def oddities(spans: list[Span], times: NDArray[np.float64], duration: float) -> 
     return found
 
 
-def warn_of_oddities(table: Path, found: Counter[str], background: str | None) -> None:
+def report_oddities(table: Path, found: Counter[str], background: str | None) -> None:
     # Late ends alone are harmless: 9999 may stand for "until the end".
     if found["outside"] and (beyond := found["mostly outside"]) > found["mostly inside"]:
         complain(
@@ -195,7 +195,7 @@ def warn_of_oddities(table: Path, found: Counter[str], background: str | None) -
         )
     phrases = {
         "gap": f"gaps ({f'labelled {background}' if background else 'left unlabelled'})",
-        "overlap": "overlaps (the later start wins, then the shorter segment)",
+        "overlap": "overlaps (the later start wins, then the shorter, unless data.label_kind is tags)",
         "cut": "ends past the video's (cut)",
         "outside": "segments after the video's end (are the times in seconds?)",
         "unseen": "segments that hold no step (raise data.fps)",

@@ -262,9 +262,9 @@ def test_times_need_the_rate_of_a_frame_folder():
 
 def test_doubtful_layouts_get_a_warning(caplog):
     make.video("a.mp4", make.numbered_frames(2)), make.picture("thumbnails/1.png")
-    Path("list.csv").write_text("path,start_frame,end_frame,label\na.mp4,0,1,a\nthumbnails,0,1,b")
+    Path("list.csv").write_text("path,start_ms,end_ms,label\na.mp4,0,1,a\nthumbnails,0,1,b")
     VideoData(root="list.csv", val_fraction=0).setup("fit")
-    assert "'start_frame' is ignored" in caplog.text
+    assert "'start_ms' is ignored" in caplog.text
     assert "count as videos: thumbnails" in caplog.text
 
 

@@ -53,7 +53,7 @@ def test_frame_numbers_of_a_folder_need_its_rate():
     path = table("video,start_frame,end_frame,label", "0,5", "5,10")
     with pytest.raises(UserError, match=r"data\.frame_rate"):
         SegmentTable().read(path)
-    assert SegmentTable(frame_rate=5).read(path).columns["spans"][0] == HALVES
+    assert spans(frame_rate=5) == HALVES
 
 
 def test_a_start_without_an_end_makes_no_timeline(caplog):
