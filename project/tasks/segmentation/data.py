@@ -17,13 +17,14 @@ from project.core.palette import class_colours
 from project.core.roles import Roles
 from project.data.augment import coin_flips, in_chunks
 from project.data.crops import Crops
-from project.data.images import IMAGES, resize, stack_pixels, write_image
+from project.data.images import IMAGES, open_image, resize, stack_pixels, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample
 from project.data.module import DataModule
 from project.data.sources.manifest import read_inputs
 from project.data.sources.source import recognise
 from project.data.splits import TRAIN
+from project.data.survey import survey_pixels
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 from project.tasks.segmentation.beside import MasksBeside
 from project.tasks.segmentation.cityscapes import Cityscapes
@@ -49,6 +50,7 @@ class SegmentationData(DataModule):
         ignore_index: The mask value of pixels that are neither trained on nor scored.
         mask_values: For masks that hold no class numbers: a class for each value or colour, or null.
         augment_on: `workers` augment samples one by one; the `device` does it by the batch.
+        white_level: The value that is white in images of more than 8 bits, such as 4095 for 12.
     """
 
     demo_name = "shapes-1"
@@ -66,6 +68,7 @@ class SegmentationData(DataModule):
         mask_values: MaskValues | None = None,
         batch_size: int = 4,
         augment_on: Literal["workers", "device"] = "workers",
+        white_level: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
@@ -76,6 +79,8 @@ class SegmentationData(DataModule):
         require_range("data.color_jitter", color_jitter, 0, 1)
         require(not self.balanced, "data.balanced needs one label a sample. Use model.class_weights.")
         self.chosen_source, self.source = source, source or MaskFolders()
+        require_range("data.white_level", white_level, 1)
+        self.white_level = self.source.white_level = white_level
         self.size = height_and_width(image_size, "data.image_size")
         self.crop_size = height_and_width(crop_size, "data.crop_size")
         self.scale_range, self.flip, self.augment_on = scale_range, flip, augment_on
@@ -95,7 +100,7 @@ class SegmentationData(DataModule):
         source = self.chosen_source or recognise(root, [*known, MaskFolders()])
         is_alike = (source.kind, source.mask_values) == (self.source.kind, self.source.mask_values)
         require(root is not self.val_root or is_alike, "data.val_root needs data.root's layout.")
-        self.source = source
+        self.source, source.white_level = source, self.white_level
         if source.kind != IMAGES:
             self._arguments["source"] = describe(source)  # so that `predict` need not guess
         return source.read(root)
@@ -104,7 +109,9 @@ class SegmentationData(DataModule):
         return read_inputs(path, self.source.kind)
 
     def write_input(self, sample: object, stem: Path) -> Path:
-        return write_image(sample, stem) if self.source.kind == IMAGES else super().write_input(sample, stem)
+        if self.source.kind != IMAGES:
+            return super().write_input(sample, stem)
+        return write_image(sample, stem, self.white_level)
 
     def default_input_spec(self) -> InputSpec:
         return InputSpec(self.size, None)
@@ -113,6 +120,10 @@ class SegmentationData(DataModule):
         """Find the classes, and count their pixels, in an even sample of the masks."""
         if stage == "predict":
             return
+        if stage == "fit" and self.source.kind == IMAGES:
+            survey_pixels(
+                lambda row: open_image(self.index.path(row), None, self.white_level), self.stage_rows(stage)
+            )
         listed, *others = (
             read_class_names(root) or read_class_names(unwrapped(root)) or read_class_names(root.parent)
             for root in self.index.roots

@@ -22,11 +22,12 @@ class DenseSource(Source):
     kind = IMAGES
     surveyed = 1000  # masks that are read to find the classes and their frequencies
     masks_as_stored = False
+    white_level: int | None = None  # the data module's
     mask_values: ClassVar[MaskValues | None] = None  # the default of `data.mask_values`
 
     def load_input(self, index: Index, row: int) -> Tensor:
         """(C, H, W): uint8 pixels, or float32 fields."""
-        with open_image(index.path(row)) as opened:
+        with open_image(index.path(row), white_level=self.white_level) as opened:
             return to_tensor(opened.rgb())
 
     def load_mask(self, index: Index, row: int, training: bool = False, colours: bool = False) -> Mask:

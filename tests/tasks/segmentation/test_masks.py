@@ -206,3 +206,13 @@ def test_val_root_must_have_the_same_class_list():
     Path("root/classes.txt").write_text("a\nb\nc")
     with pytest.raises(UserError, match=r"another classes\.txt"):
         served(LABELS % 3, val_root="held")
+
+
+def test_deep_images_are_read_at_the_white_level_that_a_warning_names(caplog):
+    root = make.scenes("deep", 4)
+    for path in root.glob("images/*"):
+        Image.fromarray(np.full(Image.open(path).size[::-1], 819, np.uint16)).save(path)
+    SegmentationData(root="deep").setup("fit")
+    assert "--data.white_level 1023" in caplog.text
+    data = make.served(SegmentationData(root="deep", white_level=1023), InputSpec())
+    assert data.load(0, training=False)["input"].unique().tolist() == [204]
