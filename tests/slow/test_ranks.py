@@ -291,3 +291,15 @@ def test_each_node_resumes_with_its_own_split():
     on_ranks(f"{line} --run_dir run --trainer.max_epochs 1", nodes=2)
     assert "Warning" not in on_ranks(f"{line} --run_dir run", nodes=2)
     assert_same_run("run", "whole")
+
+
+@pytest.mark.parametrize(
+    "options", ["--data.label_kind tags", "--data.label_kind numbers --data.label_columns [price,dose]"]
+)
+def test_tags_and_numbers_are_scored_alike_on_any_number_of_ranks(options):
+    table = make.mixtures("mixtures", 33)[options.split()[1]]
+    on_ranks(f"fit {tiny('image', table)} {options} --data.batch_size 2 --run_dir run")
+    alone, trained = scores("run/checkpoints/last.ckpt"), read_json("run/summary.json")
+    shared = alone.keys() & trained.keys()
+    assert len(shared) >= 4
+    assert {name: trained[name] for name in shared} == pytest.approx({n: alone[n] for n in shared}, rel=1e-4)
