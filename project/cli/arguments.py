@@ -8,6 +8,11 @@ from typing import Any, NoReturn
 from project.core import PROGRAM
 from project.core.errors import UserError, require, suggest
 
+
+def true_or_false(word: str) -> bool:  # needs: full
+    return bool(["false", "true"].index(word.lower()))
+
+
 OPTIONS: dict[str, dict[str, Any]] = {
     "config": {
         "action": "append",
@@ -25,6 +30,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "output": {"metavar": "PATH", "help": "where the result is written"},
     "predictions": {"metavar": "FILE", "help": "write each sample's prediction beside its label"},
     "top_k": {"type": int, "metavar": "K", "help": "classes to write for each sample"},
+    "tta": {"type": true_or_false, "metavar": "true", "help": "average over several views"},  # needs: full
+    "explain": {"metavar": "FOLDER", "help": "draw what the model looked at"},  # needs: full
+    "vary": {"action": "append", "metavar": "KEY=A,B", "help": "values, or a range"},  # needs: full
+    "trials": {"type": int, "metavar": "N", "help": "search with Optuna, not on a grid"},  # needs: full
+    "folds": {"type": int, "metavar": "K", "help": "cross-validate each trial"},  # needs: full
+    "seeds": {"type": int, "metavar": "N", "help": "repeat each trial"},  # needs: full
     "mode": {"choices": ["train", "inference"], "help": "what to time (default: train)"},  # needs: full
     "steps": {"type": int, "metavar": "N", "help": "steps to time (default: 30)"},  # needs: full
     "warmup": {"type": int, "metavar": "N", "help": "steps to skip first (default: 5)"},  # needs: full
@@ -45,11 +56,14 @@ COMMANDS = {
     ),
     "test": Command("evaluate", "score a checkpoint on the test split", "ckpt_path output predictions trust"),
     "predict": Command(
-        "predict", "label new files, or run predict_step", "ckpt_path input output top_k trust"
+        "predict", "label new files, or run predict_step", "ckpt_path input output top_k tta explain trust"
     ),
     "export": Command("export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
     "check": Command("check", "read all of the data, and report its problems", "output"),
     "benchmark": Command("benchmark", "time a model's steps", "mode steps warmup output"),  # needs: full
+    "sweep": Command("sweep", "try settings, over folds and seeds", "vary trials folds seeds"),  # needs: full
+    "compare": Command("compare", "set runs side by side", ""),  # needs: full
+    "lr_find": Command("lr_find", "suggest a learning rate", "output"),  # needs: full
     "new": Command("new", "write a fresh project from this checkout", ""),  # needs: new
 }
 OVERVIEW = f"""usage: {PROGRAM} COMMAND [--config FILE ...] [--KEY VALUE ...]
@@ -75,6 +89,12 @@ class Request:
     output: str | None = None
     predictions: str | None = None
     top_k: int = 1
+    tta: bool = False  # needs: full
+    explain: str | None = None  # needs: full
+    vary: Sequence[str] = ()  # needs: full
+    trials: int | None = None  # needs: full
+    folds: int | None = None  # needs: full
+    seeds: int = 1  # needs: full
     mode: str = "train"  # needs: full
     steps: int = 30  # needs: full
     warmup: int = 5  # needs: full
@@ -95,7 +115,7 @@ def option_parser(command: str) -> argparse.ArgumentParser:
         argument_default=argparse.SUPPRESS,
     )
     parser.add_argument("-h", "--help", action="store_true", help="show this, with the config's keys")
-    for name in ["config", *COMMANDS[command].options.split()]:
+    for name in filter(OPTIONS.get, ["config", *COMMANDS[command].options.split()]):
         parser.add_argument(*(["-c"] if name == "config" else []), f"--{name}", **OPTIONS[name])
     return parser
 
