@@ -1,0 +1,1 @@
+"""Many runs: sweeps, comparisons and the search for a learning rate."""

@@ -1,0 +1,89 @@
+"""A sweep's folder as one model: the mean of the best trial's runs."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from project.core.errors import require
+from project.core.files import expand
+from project.engine.config import Layer
+from project.engine.load import Loaded, load
+from project.models.objectives import Row
+from project.models.task import Task, _class_logits
+from project.spec import Batch, DataSpec, InputSpec
+from project.studies.plan import PLAN
+from project.studies.trial import LAST
+
+log = logging.getLogger(__name__)
+
+
+class Ensemble(Task):
+    """Pools the outputs of trained tasks of one kind. The first says how they are scored and written."""
+
+    def __init__(self, members: Sequence[Task]) -> None:
+        super().__init__()
+        self.members = list(members)
+        self.data_spec, self.predicts_pictures = members[0].data_spec, members[0].predicts_pictures
+
+    def build(self, data: DataSpec) -> InputSpec:
+        self.nets, self.objective = nn.ModuleList(self.members), self.members[0].target_kind
+        return self.members[0].input_spec
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self._pool([member(*inputs) for member in self.members])
+
+    def infer(self, batch: Batch) -> Tensor:
+        return self._pool([member.infer(batch) for member in self.members])
+
+    def step(self, batch: Batch) -> dict[str, Tensor]:
+        outputs = [member.step(batch) for member in self.members]
+        logits = self._pool([output["logits"] for output in outputs])
+        target = outputs[0].get("target", batch["target"])
+        return self.objective.loss(logits, target) | {"logits": logits, "target": target}
+
+    def _pool(self, outputs: list[Tensor]) -> Tensor:
+        by_sample = torch.stack(
+            [_class_logits(logits).float() for logits in outputs], dim=1
+        )  # (B, N, K, ...)
+        return torch.stack([self.objective.pool(views) for views in by_sample])
+
+    def metrics(self, training: bool) -> dict[str, Metric]:
+        return self.members[0].metrics(training)
+
+    def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
+        self.members[0].top_k = self.top_k
+        return self.members[0].rows(logits, batch)
+
+    def as_batch(self, batch: Batch | Sequence[Tensor] | Tensor) -> Batch:
+        return self.members[0].as_batch(batch)
+
+
+def best_checkpoints(path: str | Path | None) -> list[Path]:
+    """The last of each of the best trial's runs, if `path` is a sweep's folder."""
+    if not path or not ((folder := expand(path)) / PLAN).is_file():
+        return []
+    summary = folder / "summary.json"
+    require(summary.exists(), f"No trial of the sweep in {folder} has ended. Its command continues it.")
+    return [folder / run / LAST for run in json.loads(summary.read_bytes())["runs"]]
+
+
+def load_ensemble(command: str, layers: list[Layer], paths: list[Path], trust: Sequence[str]) -> Loaded:
+    run = paths[0].parents[1]
+    folder = run.parents[1]
+    instead = f"Name one run, as in --ckpt_path {run}, or train one with fit --config {folder / 'best.yaml'}."
+    require(command != "validate", f"A sweep's validation scores are in {folder / 'summary.json'}. {instead}")
+    require(command != "export", f"export takes one model, and {folder} is a sweep. {instead}")
+    first = load(layers, paths[0], trust)
+    if len(paths) == 1:
+        return first
+    models = [first.model, *(load(layers, path, trust).model for path in paths[1:])]
+    tasks = [model for model in models if isinstance(model, Task)]
+    require(tasks, f"Only a Task's outputs can be averaged, not {type(first.model).__name__}'s. {instead}")
+    log.info(f"Averaging the {len(tasks)} runs in {run.parent}.")
+    return replace(first, model=Ensemble(tasks))

@@ -1,0 +1,223 @@
+"""`sweep`: try settings, each over folds and seeds, and find the best. Every run is an ordinary `fit`."""
+
+import logging
+import math
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from project.core import PROGRAM
+from project.core.errors import UserError, require, require_range
+from project.core.files import expand, write_atomically
+from project.core.output import console_logging
+from project.engine.config import Config, Overrides, flatten, require_model
+from project.engine.fit import Configs, Run, resolve_config
+from project.engine.merge import Typed
+from project.engine.run_folder import claim, write_json
+from project.engine.summary import read_summary
+from project.engine.yaml_text import to_yaml
+from project.studies import plan, report
+from project.studies.out_of_fold import HeldOut, write_out_of_fold
+from project.studies.space import Space, Values, draw, grid, probes, read_axis
+from project.studies.trial import Goal, Trial, has_ended
+from project.studies.workers import Job, Keys, Workers, devices_of, silenced
+
+log = logging.getLogger(__name__)
+NO_SCORE = "It has no finite score to rank by. Log a validation loss, or set checkpoint.monitor."
+# What nobody looks at in dozens of runs. Typed keys beat these.
+THRIFT: Keys = [
+    ("pictures", False),
+    ("trainer.enable_progress_bar", False),
+    ("checkpoint.keep", 0),
+    ("checkpoint.keep_best?", False),
+]
+
+
+def sweep(
+    config: Configs = (),
+    overrides: Overrides = (),
+    *,
+    run_dir: str | Path,
+    vary: Mapping[str, str | Sequence[object]] | None = None,
+    trials: int | None = None,
+    folds: int | None = None,
+    seeds: int = 1,
+) -> Run:
+    """Run a sweep, or continue the one in `run_dir`. The summary is that of the best trial.
+
+    Args:
+        config: Files, or names of bundled configs, as for `fit`.
+        overrides: Values by their keys, which hold for all trials.
+        run_dir: The sweep's folder.
+        vary: For each key a list of values, or a range: `log:1e-4:1e-1`, `linear:0:0.5` or `int:1:8`.
+        trials: Search with Optuna for this many trials. Unset, every combination is tried.
+        folds: Cross-validate each trial. The data module needs the keys `num_folds` and `fold`.
+        seeds: Repeat each trial, or each fold, with this many seeds, counting up from the config's.
+    """
+    require_range("--trials", trials, 1)
+    require_range("--folds", folds, 2)
+    require_range("--seeds", seeds, 1)
+    require(vary or not trials, "--trials needs something to search. Add --vary KEY=log:1e-4:1e-1.")
+    space = {key: read_axis(key, given) for key, given in (vary or {}).items()}
+    require("run_dir" not in space, "run_dir cannot be varied: a sweep names its runs' folders itself.")
+    keys = list(overrides.items() if isinstance(overrides, Mapping) else overrides)
+    with console_logging():
+        return Sweep(config, keys, expand(run_dir), space, trials, folds, seeds).run()
+
+
+@dataclass
+class Sweep:
+    config: Configs
+    keys: Keys
+    folder: Path
+    space: Space
+    budget: int | None  # of a search, in trials
+    folds: int | None
+    seeds: int
+
+    def __post_init__(self) -> None:
+        self.trials: list[Trial] = []
+        self.goal: Goal | None = None  # known once a run has ended
+        self._warned: set[str] = set()
+
+    def run(self) -> Run:
+        listed = [] if self.budget else grid(self.space)
+        first, *_ = [self._checked(values) for values in probes(self.space)]
+        workers = Workers(devices_of(first))
+        plan.require_own(self.folder)
+        with claim(self.folder), closing(workers):
+            log.info(f"Sweep folder  {self.folder}. If it is stopped, the same command continues it.")
+            for values in [*self._earlier_trials(), *listed]:
+                if self.budget or all(values != trial.values for trial in self.trials):
+                    self._add(values)
+            self._train(workers)
+            while len(self.trials) < (self.budget or 0):
+                self._draw(first["seed_everything"], math.ceil(workers.count / len(self._repeats())))
+                self._train(workers)
+            return self._conclude()
+
+    # From a trial's values to its runs.
+
+    def _keys_of(self, values: Values) -> Keys:
+        """A class comes before its arguments, since naming another starts them afresh."""
+        varied: Keys = [(key, Typed(values[key])) for key in sorted(values, key=lambda key: key.count("."))]
+        inner = [item for item in self.keys if item[0].startswith(tuple(f"{key}." for key in values))]
+        return [item for item in self.keys if item not in inner] + varied + inner
+
+    def _config_of(self, values: Values) -> Config:
+        with silenced():
+            return resolve_config(self.config, self._keys_of(values))
+
+    def _checked(self, values: Values) -> Config:
+        require_model(config := self._config_of(values))
+        saves = config["checkpoint"] and config["trainer"]["enable_checkpointing"] is not False
+        saves = saves and not config["trainer"]["fast_dev_run"]
+        require(saves, "A sweep needs its runs' checkpoints. Leave them on, and unset trainer.fast_dev_run.")
+        if self.folds:
+            needed = {"data.num_folds", "data.fold"}
+            require(needed.isdisjoint(values), "--folds sets data.num_folds and data.fold. Do not vary them.")
+            require(
+                needed <= flatten(config).keys(),
+                "--folds needs a data module that takes num_folds and fold. Add those, or use --seeds.",
+            )
+        return config
+
+    def _repeats(self) -> dict[str, tuple[int | None, int]]:
+        folds = {f"fold_{fold}_": fold for fold in range(self.folds)} if self.folds else {"": None}
+        return {f"{name}seed_{n}": (fold, n) for n in range(self.seeds) for name, fold in folds.items()}
+
+    def _add(self, values: Values) -> None:
+        trial = Trial(len(self.trials), values, {})
+        trial.runs = {self.folder / trial.name / name: repeat for name, repeat in self._repeats().items()}
+        self.trials.append(trial)
+
+    def _draw(self, seed: int, at_once: int) -> None:
+        """As many trials as keep the devices busy."""
+        earlier = [(trial.values, trial.merit(self.goal)) for trial in self.trials]
+        for number in range(len(earlier), min(len(earlier) + at_once, self.budget or 0)):
+            self._add(draw(self.space, earlier, seed * 100_003 + number))
+
+    def _jobs(self) -> Iterator[Job]:
+        for trial in self.trials:
+            for run, (fold, seed) in trial.runs.items():
+                if trial.error or has_ended(run):
+                    continue
+                keys = [*THRIFT, *self._keys_of(trial.values), ("trainer.callbacks+", report.WithoutOverview)]
+                try:
+                    keys.append(("seed_everything", self._config_of(trial.values)["seed_everything"] + seed))
+                except UserError:  # values that do not go together: the run will say so
+                    pass
+                if self.folds:
+                    keys += [("data.num_folds", self.folds), ("data.fold", fold)]
+                    keys.append(("trainer.callbacks+", HeldOut))
+                yield Job(trial.number, run, self.config, keys)
+
+    # The folder's record.
+
+    def _terms(self, first: Values) -> dict[str, object]:
+        varied = str(dict(sorted(self.space.items()))) if self.budget else sorted(self.space)
+        return plan.terms_of(self._config_of(first), {"--vary": varied, "--folds": self.folds})
+
+    def _earlier_trials(self) -> list[Values]:
+        terms, trials = plan.read_plan(self.folder)
+        if trials:
+            plan.require_same(self.folder, terms, self._terms(trials[0]))
+        return trials
+
+    # Running, and saying what came of it.
+
+    def _train(self, workers: Workers) -> None:
+        if not self.trials:
+            return
+        plan.write_plan(self.folder, self._terms(self.trials[0].values), [t.values for t in self.trials])
+        for run in (run for trial in self.trials for run in trial.runs if has_ended(run)):
+            self.goal = self.goal or Goal.of(run)
+        for job in workers.run(self._jobs()):
+            trial = self.trials[job.trial]
+            self._note(trial, job)
+            if trial.error or trial.scores():
+                self._write_results()
+
+    def _note(self, trial: Trial, job: Job) -> None:
+        for warning in job.warnings:
+            is_about_folds = self.folds and re.search(r"\b(num_)?folds?\b", warning)  # we train them all
+            if warning not in self._warned and not is_about_folds:
+                log.warning(warning)
+            self._warned.add(warning)
+        if job.error:
+            trial.error, result = job.error, f"failed. {job.error}"
+        else:
+            self.goal = self.goal or Goal.of(job.folder)
+            if self.goal and (score := read_summary(job.folder).get(self.goal.monitor)) is not None:
+                result = f"{self.goal.monitor} {score:#.4g}"
+            else:
+                result = trial.error = NO_SCORE
+        values = [f"{key}={value}" for key, value in trial.values.items()]
+        log.info("  ".join([f"{trial.name}/{job.folder.name}", *values, result]))
+
+    def _write_results(self) -> list[Trial]:
+        """Return the trials, the best first. Of equals, the earlier wins."""
+        ranked = sorted(self.trials, key=lambda trial: -trial.merit(self.goal))
+        report.write_trials(self.folder / "trials.csv", self.trials)
+        if self.goal and (best := ranked[0]).merit(self.goal) > -math.inf:
+            report.write_hparams(self.folder / "hparams", self.trials, self.goal)
+            write_atomically(self.folder / "best.yaml", to_yaml(self._config_of(best.values)))
+            runs = [run.relative_to(self.folder).as_posix() for run in best.runs]
+            about = {"trial": best.number, "values": best.values, "monitor": self.goal.monitor, "runs": runs}
+            write_json(self.folder / "summary.json", best.scores() | about)
+        return ranked
+
+    def _conclude(self) -> Run:
+        best, *_ = ranked = self._write_results()
+        if not self.goal or best.merit(self.goal) == -math.inf:
+            raise UserError(f"No trial has a score. {best.name}: {best.error or NO_SCORE}")
+        log.info(f"\n{report.as_table(ranked, self.goal)}\n")
+        if self.folds and write_out_of_fold(self.folder, best):
+            log.info(f"The labels most likely to be wrong are in {self.folder / 'suspects.csv'} and .png.")
+        place = shlex.quote(str(self.folder))
+        log.info(f"The best is {best.name}. Next:\n  tensorboard --logdir {place}")
+        log.info(f"  {PROGRAM} fit --config {place}/best.yaml")
+        return Run(self.folder, read_summary(self.folder))
