@@ -33,6 +33,8 @@ THRIFT: Keys = [
     ("trainer.enable_progress_bar", False),
     ("checkpoint.keep", 0),
     ("checkpoint.keep_best?", False),
+    ("checkpoint.min_seconds?", 60),
+    ("curves?", False),
 ]
 
 
@@ -85,7 +87,7 @@ class Sweep:
 
     def run(self) -> Run:
         listed = [] if self.budget else grid(self.space)
-        first, *_ = [self._checked(values) for values in probes(self.space)]
+        first, *_ = [self._checked(values) for values in listed or probes(self.space)]
         workers = Workers(devices_of(first))
         plan.require_own(self.folder)
         with claim(self.folder), closing(workers):
@@ -95,7 +97,7 @@ class Sweep:
                     self._add(values)
             self._train(workers)
             while len(self.trials) < (self.budget or 0):
-                self._draw(first["seed_everything"], math.ceil(workers.count / len(self._repeats())))
+                self._draw(first["seed_everything"], math.ceil(workers.count / (self.folds or 1) / self.seeds))
                 self._train(workers)
             return self._conclude()
 
@@ -125,14 +127,17 @@ class Sweep:
             )
         return config
 
-    def _repeats(self) -> dict[str, tuple[int | None, int]]:
-        folds = {f"fold_{fold}_": fold for fold in range(self.folds)} if self.folds else {"": None}
-        return {f"{name}seed_{n}": (fold, n) for n in range(self.seeds) for name, fold in folds.items()}
-
     def _add(self, values: Values) -> None:
-        trial = Trial(len(self.trials), values, {})
-        trial.runs = {self.folder / trial.name / name: repeat for name, repeat in self._repeats().items()}
-        self.trials.append(trial)
+        self.trials.append(trial := Trial(len(self.trials), values))
+        try:
+            first = self._config_of(values)["seed_everything"]
+        except UserError as error:  # a search has drawn values that do not go together
+            trial.error = str(error)
+            return
+        for seed in range(first, first + self.seeds):
+            for fold in range(self.folds) if self.folds else [None]:
+                name = f"seed_{seed}" if fold is None else f"fold_{fold}_seed_{seed}"
+                trial.runs[self.folder / trial.name / name] = fold, seed
 
     def _draw(self, seed: int, at_once: int) -> None:
         """As many trials as keep the devices busy."""
@@ -146,10 +151,7 @@ class Sweep:
                 if trial.error or has_ended(run):
                     continue
                 keys = [*THRIFT, *self._keys_of(trial.values), ("trainer.callbacks+", report.WithoutOverview)]
-                try:
-                    keys.append(("seed_everything", self._config_of(trial.values)["seed_everything"] + seed))
-                except UserError:  # values that do not go together: the run will say so
-                    pass
+                keys.append(("seed_everything", seed))
                 if self.folds:
                     keys += [("data.num_folds", self.folds), ("data.fold", fold)]
                     keys.append(("trainer.callbacks+", HeldOut))

@@ -1,7 +1,7 @@
 """One choice of values, with its runs and their scores."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,7 @@ class Goal:
 class Trial:
     number: int
     values: Values
-    runs: dict[Path, tuple[int | None, int]]  # each one's fold, and its seed's distance from the config's
+    runs: dict[Path, tuple[int | None, int]] = field(default_factory=dict)  # each one's fold and seed
     error: str = ""
 
     @property
