@@ -60,6 +60,13 @@ class TimmModel(TypedDict):
     arguments: dict[str, object]
 
 
+class TransformersModel(TypedDict):
+    """The config.json of a Hugging Face vision model, and its preprocessing as an `InputSpec`'s fields."""
+
+    config: dict[str, object]
+    input_spec: dict[str, object]
+
+
 @dataclass
 class Blueprint:
     """What a model needs, beyond its arguments, to build the same backbone again."""
@@ -68,6 +75,7 @@ class Blueprint:
     # First built by code that wrote format 1, and so trained with that code's preprocessing: a centre crop,
     # features on axis 1, and clips of 16 frames at 15 a second.
     format_1: bool = False
+    transformers_models: dict[str, TransformersModel] = field(default_factory=dict)  # like `timm_models`
 
 
 def height_and_width(size: int | list[int] | tuple[int, int] | None, key: str) -> tuple[int, int] | None:

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from project.callbacks.schedules import StepDecay as StepDecay
     from project.core.progress import Progress as Progress
     from project.data.fill import FillCaches as FillCaches
+    from project.models.baseline import ConstantGuess as ConstantGuess
     from project.models.plots import Pictures as Pictures
     from project.tasks.image.plots import ImagePictures as ImagePictures
+    from project.tasks.image.projector import Projector as Projector
     from project.tasks.segmentation.plots import MaskPictures as MaskPictures
     from project.tasks.video.plots import TimelinePictures as TimelinePictures
 else:

@@ -1,5 +1,6 @@
 import logging
 import math
+import time
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ class Checkpoints(Checkpoint):
         monitor: The metric that picks the best. Unset, it is the model's `monitor`, or else the validation
             loss that it logs. Ties go to the lower loss.
         mode: Whether less or more is better. `auto` asks the metric.
+        keep_best: Write `best.ckpt`. Without it, the best score is still noted.
+        min_seconds: Skip a periodic checkpoint that would come this soon after the start or the last save.
     """
 
     def __init__(
@@ -44,13 +47,17 @@ class Checkpoints(Checkpoint):
         keep: int | None = 2,
         monitor: str | None = None,
         mode: Mode = "auto",
+        keep_best: bool = True,
+        min_seconds: float = 0.0,
     ) -> None:
+        require_range("checkpoint.min_seconds", min_seconds, 0)
         require_range("checkpoint.every_n_epochs", every_n_epochs, 0)
         require_range("checkpoint.every_n_steps", every_n_steps, 0)
         require_range("checkpoint.keep", keep, -1)
         self.every_n_epochs, self.every_n_steps = every_n_epochs, every_n_steps
         self.keep = None if keep == -1 else keep
         self.monitor, self.mode = monitor or "", mode
+        self.keep_best, self.min_seconds = keep_best, min_seconds
         self.best: dict[str, Any] = {}  # the best validation's monitor, value, rank, step and epoch
         self._improved = False
         self._saved_at: tuple[int, bool] | None = None
@@ -63,8 +70,9 @@ class Checkpoints(Checkpoint):
             self.monitor = self.monitor or own
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._next_save = time.monotonic() + self.min_seconds
         has_best = ranks.anyone(trainer.is_global_zero and (self.folder / "best.ckpt").exists())
-        if not has_best or self.monitor not in ("", self.best.get("monitor")):
+        if (self.keep_best and not has_best) or self.monitor not in ("", self.best.get("monitor")):
             self.best = {}
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -91,7 +99,8 @@ class Checkpoints(Checkpoint):
         )
         if not math.isnan(value) and (to_beat is None or rank > to_beat):
             place = {"step": step_taken(trainer), "epoch": trainer.current_epoch + 1}
-            self.best, self._improved = {"monitor": self.monitor, "value": value, "rank": rank, **place}, True
+            self.best = {"monitor": self.monitor, "value": value, "rank": rank, **place}
+            self._improved = self.keep_best
 
     def on_step_settled(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         at = exact(trainer).position
@@ -99,6 +108,8 @@ class Checkpoints(Checkpoint):
             periodic = at.step % self.every_n_steps == 0
         else:
             periodic = bool(self.every_n_epochs and at.batch == 0 and at.epoch % self.every_n_epochs == 0)
+        if periodic and self.min_seconds:
+            periodic = ranks.anyone(time.monotonic() >= self._next_save)
         if periodic or self._improved or at.finished:
             self._save(trainer, periodic)
 
@@ -124,6 +135,7 @@ class Checkpoints(Checkpoint):
         if periodic and self.keep != 0:
             names.append(periodic_name(at.epochs_begun, at.step))
         self._improved, self._saved_at = False, (at.step, at.validation_due)
+        self._next_save = time.monotonic() + self.min_seconds
         checkpoint = exact(trainer).checkpoint_contents()
         if trainer.is_global_zero:
             ours = [logger for logger in trainer.loggers if isinstance(logger, History | TensorBoard)]

@@ -63,8 +63,10 @@ def show_pixels(axes: Any, pixels: Any, title: str = "") -> None:
 def image_grid(images: list[Any], titles: list[str], columns: int = 3, if_empty: str = "") -> bytes:
     """Small, so that its titles can still be read in one of TensorBoard's cards."""
     rows = max(math.ceil(len(images) / columns), 1)
-    with new_figure(1.4 * columns, 1.5 * rows, layout=None) as figure:
-        figure.subplots_adjust(0.01, 0.01, 0.99, 1 - 0.27 / rows, wspace=0.05, hspace=0.42)
+    above = 0.1 + 0.16 * max((len(title.splitlines()) for title in titles), default=1)  # inches for a title
+    height = rows * (1.2 + above)
+    with new_figure(1.4 * columns, height, layout=None) as figure:
+        figure.subplots_adjust(0.01, 0.01, 0.99, 1 - above / height, wspace=0.05, hspace=above / 1.2)
         for place, (image, title) in enumerate(zip(images, titles, strict=True), start=1):
             show_pixels(figure.add_subplot(rows, columns, place), image, title)
         if not images:

@@ -43,7 +43,7 @@ class History(Logger):
 
     def _read(self, last_step: int) -> None:
         try:
-            columns, rows = _read_table(self.path)
+            columns, rows = read_table(self.path)
             self.rows, self.columns = [row for row in rows if int(row["step"]) <= last_step], columns
         except (UserError, ValueError, csv.Error):
             kept = self.path.with_name(f"metrics_until_step{last_step:07}.csv")
@@ -100,7 +100,7 @@ class History(Logger):
             write_atomically(self.path.with_name("curves.png"), draw_curves(self.columns, self.rows))
 
 
-def _read_table(path: Path) -> tuple[list[str], list[dict[str, str]]]:
+def read_table(path: Path) -> tuple[list[str], list[dict[str, str]]]:
     """The file as we wrote it, or as a spreadsheet has saved it again. Raises ValueError for any other."""
     text = read_text(path, MAX_BYTES)
     delimiter = max(",;\t", key=text.partition("\n")[0].count)

@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 if words[:1] == ["new"]:  # needs: new
                     return importlib.import_module(f"{__name__}.new").run(words[1:])  # it takes no config
                 if words[:1] == ["compare"]:  # needs: full
-                    return importlib.import_module(f"{__name__}.compare").run(words[1:])
+                    return importlib.import_module(f"{__name__}.compare").run(words[1:]) or 0
                 request = parse(words)
                 module = "help" if request.help else COMMANDS[request.command].module
                 return importlib.import_module(f"{__name__}.{module}").run(request) or 0

@@ -13,7 +13,9 @@ from project.core.files import expand
 from project.core.text import format_table, printable
 from project.data.module import DataModule
 from project.engine.run_folder import write_json
+from project.models.baseline import ConstantGuess
 from project.models.task import Task
+from project.tools.intervals import Intervals
 from project.tools.needs import as_data_module, as_task
 from project.tools.predictions import PredictionWriter
 
@@ -31,6 +33,8 @@ def run(request: Request) -> None:
     if isinstance(data, DataModule):
         data.setup(request.command)
         log.info(f"Scoring {data.count(split):,} {split} samples of {data.index.roots[0]}.")
+    if isinstance(model, Task) and isinstance(data, DataModule):  # needs: full
+        callbacks += [Intervals(model, data, split), ConstantGuess()]
     # A config's limit is for training. Only one that is typed holds here.
     limit = f"limit_{split}_batches"
     limits = {} if f"trainer.{limit}" in dict(request.keys) else {limit: None}
@@ -39,20 +43,21 @@ def run(request: Request) -> None:
         log.warning(f"Skipped {len(skipped)} unreadable samples.")
     if not loaded.trainer.is_global_zero:
         return
-    metrics, per_class = {name: value for result in results for name, value in result.items()}, {}
+    metrics, per_class, beside = {name: v for result in results for name, v in result.items()}, {}, {}
     if isinstance(model, Task):
         metrics |= {name: value for name, value in model.latest.items() if name.startswith(f"{split}/")}
+        beside = {name: value for name, value in model.latest.items() if name not in metrics}
         per_class = _per_class(model, with_iou=f"{split}/miou" in metrics)
     if not metrics:
         log.warning(f"{type(model).__name__} logs nothing here. Call self.log in its step to get scores.")
     if per_class:
-        log.info(f"\n{_table(per_class)}\n")
-    log.info(format_table([[name, _number(value)] for name, value in metrics.items()]))
+        log.info(f"\n{_class_table(per_class)}\n")
+    log.info(_scores_table(metrics, beside))
     if request.output:
         by_class = {
             f"{split}/{score}/{name}": v for name, scores in per_class.items() for score, v in scores.items()
         }
-        write_json(expand(request.output), metrics | by_class)
+        write_json(expand(request.output), metrics | beside | by_class)
 
 
 def _per_class(model: Task, with_iou: bool) -> dict[str, dict[str, float]]:
@@ -75,7 +80,16 @@ def _number(value: float) -> str:
     return f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
 
 
-def _table(per_class: dict[str, dict[str, float]]) -> str:
+def _scores_table(metrics: dict[str, float], beside: dict[str, float]) -> str:
+    shown = {name: _number(value) for name, value in beside.items()}
+    rows = [["", "score", "95% interval", "constant guess"]]
+    for name, value in metrics.items():
+        ends = [shown[key] for key in (f"low/{name}", f"high/{name}") if key in shown]
+        rows.append([name, _number(value), " to ".join(ends), shown.get(f"guess/{name}", "")])
+    return format_table(rows if beside else [row[:2] for row in rows[1:]])
+
+
+def _class_table(per_class: dict[str, dict[str, float]]) -> str:
     def cell(score: str, value: float) -> str:
         return f"{value:,.0f}" if score == "count" else "-" if math.isnan(value) else _number(value)
 

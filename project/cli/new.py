@@ -28,7 +28,10 @@ PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | 
     "full": """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
         */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
         */callbacks/profile.py */tar_shards.py */sources/metadata.py */sources/path_list.py */voc.py
-        */cityscapes.py tests/data/test_metadata.py tests/data/test_path_list.py""",
+        */cityscapes.py tests/data/test_metadata.py tests/data/test_path_list.py
+        */studies/* */cli/sweep.py */cli/compare.py */cli/lr_find.py */test_sweep.py docs/sweeps.md
+        notebooks/best_model.ipynb *[/_]baseline.py *[/_]intervals.py *[/_]tta.py *[/_]explain.py
+        *[/_]projector.py *[/_]huggingface.py *configs/strong.yaml""",
 }
 PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
 # Further words that only make sense beside a file: its libraries, its format, its command.
@@ -39,6 +42,8 @@ WORDS = {
     "image/dali.py": "dali DALI",
     "engine/benchmark.py": "benchmark bench",
     "cli/json_schema.py": "jsonschema schema.json",
+    "studies/space.py": "optuna",
+    "nets/huggingface.py": "transformers",
     "cli/new.py": '"new"',
 }
 

@@ -2,11 +2,13 @@
 
 import logging
 
+import pytorch_lightning as pl
 import torch
 
 from project.callbacks.bars import BatchBar
 from project.cli.arguments import Request
 from project.cli.inputs import load_for
+from project.core.checkpoint import read_checkpoint, trusting
 from project.core.errors import SharedError, require, require_range
 from project.core.files import atomic, expand
 from project.core.launch import torchrun_shape
@@ -14,8 +16,11 @@ from project.data.module import DataModule
 from project.data.sampler import Sharding
 from project.engine.load import Loaded
 from project.models.task import Task
+from project.studies.ensemble import best_checkpoints
+from project.tools.explain import Explainer
 from project.tools.needs import as_data_module, as_task
 from project.tools.predictions import PredictionWriter
+from project.tools.tta import average_views
 
 log = logging.getLogger(__name__)
 
@@ -30,18 +35,30 @@ def run(request: Request) -> None:
         data.use_inputs(str(request.input))
     if request.top_k > 1:
         as_task(loaded.model, "--top_k").top_k = request.top_k
+    if request.tta:  # needs: full
+        require(request.ckpt_path, "--tta takes its views from a training run. Name one with --ckpt_path.")
+        paths = best_checkpoints(request.ckpt_path) or [expand(str(request.ckpt_path))]
+        with trusting(request.trust):
+            for member, path in zip(getattr(loaded.model, "members", [loaded.model]), paths, strict=True):
+                average_views(as_task(member, "--tta"), read_checkpoint(path))
+    callbacks: list[pl.Callback] = [BatchBar()]
+    if request.explain:  # needs: full
+        task, data = as_task(loaded.model, "--explain"), as_data_module(loaded.data, "--explain")
+        callbacks.append(Explainer(expand(request.explain), task, data))
     if isinstance(loaded.model, Task) and isinstance(loaded.data, DataModule):
-        _write_table(loaded, loaded.model, loaded.data, request.output)
+        _write_table(loaded, loaded.model, loaded.data, request.output, callbacks)
     else:
         _save_outputs(loaded, request.output or "predictions.pt")
 
 
-def _write_table(loaded: Loaded, task: Task, data: DataModule, output: str | None) -> None:
+def _write_table(
+    loaded: Loaded, task: Task, data: DataModule, output: str | None, callbacks: list[pl.Callback]
+) -> None:
     """A file that cannot be read gets a marked row, and the others go on."""
     writer = PredictionWriter(
         expand(output or f"predictions{'' if task.predicts_pictures else '.csv'}"), task, data
     )
-    loaded.run("predict", [BatchBar(), writer], {}, return_predictions=False)
+    loaded.run("predict", [*callbacks, writer], {}, return_predictions=False)
     log.info(f"Wrote the predictions for {len(data.index) - writer.failures:,} inputs to {writer.output}.")
     if writer.failures:
         raise SharedError(

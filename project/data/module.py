@@ -315,6 +315,12 @@ class DataModule(Recorded, pl.LightningDataModule):
         if self.sharding.same_files_everywhere:
             splits.require_learnable(self.index, train, self.count_classes(self.index.rows("val")))
         splits.warn_of_odd_classes(self.index.classes, train, self.count_classes(np.arange(len(self.index))))
+        _, fold, folds, _ = self._split_settings
+        if folds:
+            log.warning(
+                f"This run is only fold {fold} of {folds}, and the others may score differently."
+                f" To train them all, use sweep --folds {folds}."  # needs: full
+            )
         if leaking := splits.shared_groups(self.index):
             log.warning(
                 f"These groups are in more than one split, which flatters the scores: {some(leaking)}."

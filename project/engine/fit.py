@@ -172,6 +172,7 @@ def _callbacks(
     pictures = build(config["pictures"])
     if pictures is True and isinstance(model, Scored):  # a task's own pictures look samples up in the index
         pictures = getattr(exported, str(model.drawn_by) if is_indexed(data) else "Pictures")()
+    projects = pictures and isinstance(model, Scored) and is_indexed(data)  # needs: full, needs: image
     chosen = [
         build(config["schedule"]),
         Console(bar=config["trainer"]["enable_progress_bar"] is not False),
@@ -179,10 +180,12 @@ def _callbacks(
         FiniteLoss(),
         ReplicaCheck(),
         None if isinstance(model, Scored) else LogRates(),
+        exported.ConstantGuess() if isinstance(model, Scored) else None,  # needs: full
         Throughput(),
         RunRecord(config),
         Overview(flatten({key: config[key] for key in ("model", "data", "schedule", "seed_everything")})),
         pictures,
+        exported.Projector() if projects else None,  # needs: full, needs: image
         Checkpoints(**config["checkpoint"]) if _saves(config) else None,
     ]
     return [callback for callback in chosen if isinstance(callback, pl.Callback)]

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from project.models.confidence import CalibrationError, TwoClassAuroc
 from project.models.metrics import Accuracy, Confusion
 from project.optim.losses import (
     ClassWeights,
@@ -102,7 +103,12 @@ class Classes(Objective):
     def metrics(self, training: bool) -> dict[str, Metric]:
         if training:
             return {"acc": Accuracy()}
-        return {"confusion": Confusion(self.width), "top5": Accuracy("acc_top5", top_k=5)}
+        scores = {"confusion": Confusion(self.width), "top5": Accuracy("acc_top5", top_k=5)}
+        return {
+            **scores,
+            "ece": CalibrationError(),
+            **({"auroc": TwoClassAuroc()} if self.width == 2 else {}),
+        }
 
     def rows(self, logits: Tensor, top_k: int) -> list[Row]:
         best = logits.float().softmax(1).topk(min(top_k, logits.shape[1]))

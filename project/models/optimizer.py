@@ -15,19 +15,27 @@ FUSES_SGD = {"cuda"}  # on a CPU it would round differently, and there are no la
 class OptimizerSettings(pl.Callback):
     """Makes a task's optimizer, and sees that these settings beat those that a checkpoint brings."""
 
-    def __init__(self, factory: OptimizerFactory, no_decay: Sequence[str], backbone_lr_scale: float) -> None:
+    def __init__(
+        self,
+        factory: OptimizerFactory,
+        no_decay: Sequence[str],
+        backbone_lr_scale: float,
+        layer_decay: float = 1.0,
+    ) -> None:
         require_range("model.backbone_lr_scale", backbone_lr_scale, 0)
+        require_range("model.layer_decay", layer_decay, 0, 1)
+        self.layer_decay = layer_decay
         self.factory, self.no_decay, self.backbone_lr_scale = factory, no_decay, backbone_lr_scale
         self._chooses_kernel = False
 
     def create(self, model: pl.LightningModule) -> Optimizer:
         try:
-            optimizer = self.factory(parameter_groups(model, self.no_decay))
+            optimizer = self.factory(parameter_groups(model, self.no_decay, by_layer=self.layer_decay < 1))
         except ValueError as error:
             raise UserError(f"model.optimizer: {error}") from error
         for group in optimizer.param_groups:
             if group["backbone"]:
-                group["lr"] *= self.backbone_lr_scale
+                group["lr"] *= self.backbone_lr_scale * self.layer_decay ** group.get("depth", 0)
             # Set here, not in the constructor, so that Lightning still unscales gradients before clipping.
             if group.get("fused", False) is None and not group.get("foreach") and model.device.type != "mps":
                 group["fused"] = isinstance(optimizer, torch.optim.Adam)

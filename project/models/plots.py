@@ -1,11 +1,14 @@
 """Pictures of a run, drawn from its validations."""
 
+import csv
+import io
 import logging
 import math
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -19,8 +22,10 @@ from project.callbacks.monitor import validated_in_training
 from project.callbacks.tensorboard import find_board
 from project.core import ranks
 from project.core.errors import require
+from project.core.files import write_atomically
 from project.core.output import log_to_file
 from project.core.protocols import datamodule_of, exact
+from project.core.text import escape_cell
 from project.models.task import Task
 
 log = logging.getLogger(__name__)
@@ -41,20 +46,31 @@ class Pictures(pl.Callback):
 
     def draw(self, trainer: pl.Trainer, model: Task) -> None:
         """Called on the first process, with what the newest validation left."""
+        names, scores = model.data_spec.classes, model.scorekeeper.class_scores or {}
         if model.confusion is not None:
             size = 3.5 + 0.24 * min(len(model.confusion), MAX_CLASSES)
             with new_figure(size + 0.4, size) as figure:
-                _draw_confusion(figure, model.confusion.numpy(), model.data_spec.classes)
+                _draw_confusion(figure, model.confusion.numpy(), names)
                 self.publish(trainer, "val/confusion", to_png(figure))
-        names, scores = model.data_spec.classes, model.scorekeeper.class_scores or {}
+            lines = [[name, *counts] for name, counts in zip(names, model.confusion.tolist(), strict=True)]
+            self.publish_table(trainer, "confusion.csv", [["label", *names], *lines])
         if "ap" in scores:
             self.publish(trainer, "val/tags", _tag_scores(scores, names))
         if (pairs := model.scorekeeper.pairs) is not None:
             self.publish(trainer, "val/predicted_against_true", _predicted_against_true(pairs, scores, names))
 
     def publish(self, trainer: pl.Trainer, tag: str, png: bytes) -> None:
+        """TensorBoard keeps each step's picture. The run's folder has the newest: `val/a` as `a.png`."""
         if board := find_board(trainer):
             board.log_png(tag, png, trainer.global_step)
+        if trainer.is_global_zero:
+            name = tag.removeprefix("val/").replace("/", "_")
+            write_atomically(Path(trainer.default_root_dir, f"{name}.png"), png)
+
+    def publish_table(self, trainer: pl.Trainer, name: str, lines: Iterable[Iterable[object]]) -> None:
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_cell, line) for line in lines)
+        write_atomically(Path(trainer.default_root_dir, name), text.getvalue())
 
     def from_all_processes(self, trainer: pl.Trainer, found: list[T]) -> list[T]:
         """What they have noted about samples, as far as the first process can read those samples."""
@@ -86,6 +102,12 @@ class Pictures(pl.Callback):
                 self.draw(trainer, model)
                 self._next_drawing = started + (time.monotonic() - started) / DRAWING_SHARE
         self._undrawn = False
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return str(np.float32(value))  # the digits that the model has
+    return escape_cell(value) if isinstance(value, str) else value
 
 
 def _draw_confusion(figure: Figure, matrix: NDArray[np.int64], classes: list[str]) -> None:

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import pytorch_lightning as pl
@@ -29,6 +30,14 @@ class Scorekeeper(pl.Callback):
         """The model must hold the result, so that it moves to the model's device."""
         self.row, self.epoch, self.evaluation = (Tally(losses, metrics(t)) for t in (True, True, False))
         return nn.ModuleList([self.row, self.epoch, self.evaluation])
+
+    def new_tally(self) -> Tally:
+        """An empty one on the model's device, with those of an evaluation's scores whose states add up."""
+        tally = deepcopy(self.evaluation)
+        tally.reset()
+        for name in tally.unmergeable:
+            del tally.scores[name]
+        return tally
 
     def count(self, output: dict[str, Any], training: bool) -> None:
         (self.row if training else self.evaluation).update(output)

@@ -63,6 +63,15 @@ class Tally(Uncast):
         self.reset()
         return results
 
+    def take_scores(self) -> dict[str, float]:
+        """The same, without the losses and whatever is no single number."""
+        results = self.take().items()
+        return {
+            name: float(value)
+            for name, value in results
+            if name not in (*self.losses.names, "confusion", "class_scores", "pairs")
+        }
+
     @torch.inference_mode(False)  # or, after `validate`, a `fit` could not add to the new sums
     def reset(self) -> None:
         for _, metric in self.named_metrics():

@@ -21,6 +21,7 @@ from project.core.protocols import Checkpoint, callbacks_of, datamodule_of
 from project.core.roles import Roles
 from project.core.sync_batchnorm import keep_activations_in_sync
 from project.core.text import plain_label
+from project.models.calibration import Calibration, calibrated_weights
 from project.models.freezing import Freezing
 from project.models.kinds import objective_for
 from project.models.objectives import Classes, Objective, Row
@@ -62,12 +63,15 @@ class Task(Recorded, pl.LightningModule):
         freeze: `true` freezes the backbone; a list freezes the parts of those names, such as `layer1`.
         unfreeze_at_epoch: The first epoch, counted from 1, in which the frozen parts train.
         classes: Their names or their number, for loaders that cannot tell them. A `DataModule` can.
+        layer_decay: Each of the backbone's layers learns at this share of the rate of the one after it.
+        calibrate: Fit a temperature, or for tags thresholds, at each validation, for use in prediction.
     """
 
     monitor = Classes.monitor  # what the best checkpoint is best at
     loss_names: tuple[str, ...] = ("loss",)  # the keys of `step`'s result that are logged as losses
     argument_roles: ClassVar[Roles] = dict.fromkeys(
-        ("optimizer", "backbone_lr_scale", "pretrained", "dropout", "label_smoothing"), ("adjustable",)
+        ("optimizer", "backbone_lr_scale", "pretrained", "dropout", "label_smoothing", "calibrate"),
+        ("adjustable",),
     )
     adjustable: tuple[str, ...] = ()  # short for that role
     drawn_by = "Pictures"  # the callback that draws this task, unless the config names another
@@ -87,11 +91,15 @@ class Task(Recorded, pl.LightningModule):
         freeze: bool | list[str] = False,
         unfreeze_at_epoch: int | None = None,
         classes: list[str] | int | None = None,
+        layer_decay: float = 1.0,
+        calibrate: bool = False,
     ) -> None:
         super().__init__()
-        self.optimizer_settings = OptimizerSettings(optimizer, no_decay, backbone_lr_scale)
+        self.optimizer_settings = OptimizerSettings(optimizer, no_decay, backbone_lr_scale, layer_decay)
         self.freezing = Freezing(freeze, unfreeze_at_epoch)
         self.scorekeeper = Scorekeeper()
+        self._helpers = [_Keeper(self), self.freezing, self.optimizer_settings, self.scorekeeper]
+        self._helpers += [Calibration(self.class_layer)] if calibrate else []
         self._classes = [str(n) for n in range(classes)] if isinstance(classes, int) else classes
         self.blueprint = Blueprint()
         self.built = self._has_seen_a_batch = False
@@ -203,6 +211,8 @@ class Task(Recorded, pl.LightningModule):
     ) -> Self:
         """Become the checkpoint's net. A size or a frame rate that `data` asks for beats the stored one."""
         self._take_shape(checkpoint, data, training)
+        if not training:
+            checkpoint = checkpoint | {"state_dict": calibrated_weights(checkpoint, self.class_layer)}
         load_weights(self, checkpoint)
         return self
 
@@ -293,8 +303,7 @@ class Task(Recorded, pl.LightningModule):
     def trainer(self, trainer: pl.Trainer | None) -> None:
         pl.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None and trainer.lightning_module is self:
-            own = [_Keeper(self), self.freezing, self.optimizer_settings, self.scorekeeper]
-            trainer.callbacks = own + _without_helpers(trainer)  # type: ignore[attr-defined]
+            trainer.callbacks = self._helpers + _without_helpers(trainer)  # type: ignore[attr-defined]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -331,13 +340,13 @@ class Task(Recorded, pl.LightningModule):
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[list[Row]]:
         batch = self.as_batch(batch)
         try:
-            return self.rows(_class_logits(self.infer(batch)), batch) if len(batch["index"]) else []
+            return self.rows(class_logits(self.infer(batch)), batch) if len(batch["index"]) else []
         except UnreadableError as error:
             return [[{"error": str(error)}]]
 
     def _counted_step(self, batch: Batch, training: bool) -> dict[str, Any]:
         output = {"weight": len(batch["index"]), "target": batch["target"], **self.step(batch)}
-        output["logits"] = _class_logits(output["logits"].detach())
+        output["logits"] = class_logits(output["logits"].detach())
         self.scorekeeper.count(output, training)
         return output
 
@@ -353,6 +362,8 @@ class Task(Recorded, pl.LightningModule):
         self.connect(data)
         if training:
             self.freezing.prepare_for_training(self)
+        else:
+            checkpoint["state_dict"] = calibrated_weights(checkpoint, self.class_layer)
 
 
 class _Keeper(pl.Callback):
@@ -375,8 +386,9 @@ class _Keeper(pl.Callback):
 
 
 def _without_helpers(trainer: pl.Trainer) -> list[pl.Callback]:
-    helpers = (_Keeper, Freezing, OptimizerSettings, Scorekeeper)
-    return [callback for callback in callbacks_of(trainer) if not isinstance(callback, helpers)]
+    callbacks = callbacks_of(trainer)
+    helpers = [helper for kept in callbacks if isinstance(kept, _Keeper) for helper in kept.task._helpers]
+    return [callback for callback in callbacks if callback not in helpers]
 
 
 def _describe_in(checkpoint: Checkpoint, task: Task) -> None:
@@ -392,6 +404,6 @@ def _blueprint(checkpoint: Checkpoint) -> Blueprint:
     return Blueprint(**checkpoint.get("blueprint", {"format_1": True}))
 
 
-def _class_logits(logits: Tensor) -> Tensor:
+def class_logits(logits: Tensor) -> Tensor:
     """A single logit z for two classes is the pair (0, z): its softmax is the sigmoid of z."""
     return torch.stack([torch.zeros_like(logits), logits], dim=1) if logits.ndim == 1 else logits

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from project.core.construct import source_code
 from project.core.errors import UserError, require
+from project.nets import huggingface
 from project.nets import pretrained as zoo
 from project.nets.layout import channels_last, feature_axis
 from project.nets.normalize import Normalize
@@ -41,7 +42,7 @@ class Backbone(nn.Module):
         blueprint: Blueprint | None = None,
         work_device: str | None = None,
     ) -> "Backbone":
-        """From a timm name, the name of a torchvision 3-D net, or a module."""
+        """From the name of an image net or of a torchvision 3-D net, or from a module."""
         blueprint = blueprint or Blueprint()
         try:
             torch.empty(0, device=work_device)
@@ -56,9 +57,7 @@ class Backbone(nn.Module):
             if blueprint.format_1:
                 spec = replace(spec, fps=15.0, clip_frames=16)
         else:
-            options = {} if keep_head else {"num_classes": 0}
-            net = zoo.create_timm(source, pretrained, data.size, blueprint, **options)
-            spec = zoo.timm_input_spec(net)
+            net, spec = _image_net(source, pretrained, data, keep_head, blueprint)
         if blueprint.format_1:
             spec = replace(spec, crop_mode="center", feature_axis=None)
         configured: dict[str, Any] = {"size": data.size, "fps": data.fps, "clip_frames": clip_frames}
@@ -132,3 +131,13 @@ class Backbone(nn.Module):
             "model.backbone must return one tensor: (B, D) features, (B, N, D) tokens or a (B, D, H, W) map.",
         )
         return output
+
+
+def _image_net(
+    name: str, pretrained: bool | str, data: DataSpec, keep_head: bool, blueprint: Blueprint
+) -> tuple[nn.Module, InputSpec]:
+    if huggingface.is_named(name, blueprint):
+        return huggingface.create(name, pretrained, blueprint)
+    options = {} if keep_head else {"num_classes": 0}
+    net = zoo.create_timm(name, pretrained, data.size, blueprint, **options)
+    return net, zoo.timm_input_spec(net)

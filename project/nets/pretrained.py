@@ -34,6 +34,11 @@ def create_timm(
             sources = {"pretrained_cfg": model["config"] | {"source": None}, "checkpoint_path": None}
             options = model["arguments"] | options | sources
     else:
+        require(
+            not (options.get("features_only") and ("/" in name or expand(name).is_dir())),
+            f"model.backbone: the segmenter takes only timm encoders, and {name} names none. "
+            "Try resnet18.a1_in1k. For your own timm model, write hf-hub:OWNER/NAME or local-dir:FOLDER.",
+        )
         config = _timm_config(name)
     if size and config.fixed_input_size:
         options["img_size"] = size
@@ -74,7 +79,7 @@ def _read_timm_model(name: str) -> TimmModel:
         timm.models.PretrainedCfg(**config)
     except Exception as error:  # the hub's client raises many kinds
         raise UserError(
-            f"model.backbone: cannot read a timm model's config.json from {name} ({_reason(error)}). "
+            f"model.backbone: cannot read a timm model's config.json from {name} ({short_reason(error)}). "
             "Check the name. Without a network, copy the model's files here and name local-dir:FOLDER."
         ) from error
     return json.loads(json.dumps({"architecture": architecture, "config": config, "arguments": arguments}))
@@ -91,13 +96,13 @@ def _timm_config(name: str) -> Any:
     raise UserError(f"model.backbone: there is no model named {name}.{hint}")
 
 
-def _reason(error: Exception) -> str:
+def short_reason(error: Exception) -> str:
     first, *details = (str(error).strip() or type(error).__name__).splitlines()
     return (details[0].strip() if details and first.endswith(":") else first)[:200]
 
 
 def _cannot_create(name: str, pretrained: bool | str, error: Exception) -> UserError:
-    reason = _reason(error)
+    reason = short_reason(error)
     if isinstance(pretrained, str):
         return UserError(f"The weights in {pretrained} cannot be loaded into {name}: {reason}")
     if pretrained and name.startswith("local-dir:"):

@@ -15,7 +15,7 @@ from project.core.files import expand
 from project.engine.config import Layer
 from project.engine.load import Loaded, load
 from project.models.objectives import Row
-from project.models.task import Task, _class_logits
+from project.models.task import Task, class_logits
 from project.spec import Batch, DataSpec, InputSpec
 from project.studies.plan import PLAN
 from project.studies.trial import LAST
@@ -44,13 +44,11 @@ class Ensemble(Task):
     def step(self, batch: Batch) -> dict[str, Tensor]:
         outputs = [member.step(batch) for member in self.members]
         logits = self._pool([output["logits"] for output in outputs])
-        target = outputs[0].get("target", batch["target"])
+        target = (batch | outputs[0])["target"]
         return self.objective.loss(logits, target) | {"logits": logits, "target": target}
 
     def _pool(self, outputs: list[Tensor]) -> Tensor:
-        by_sample = torch.stack(
-            [_class_logits(logits).float() for logits in outputs], dim=1
-        )  # (B, N, K, ...)
+        by_sample = torch.stack([class_logits(logits).float() for logits in outputs], dim=1)  # (B, N, K, ...)
         return torch.stack([self.objective.pool(views) for views in by_sample])
 
     def metrics(self, training: bool) -> dict[str, Metric]:

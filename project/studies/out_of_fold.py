@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import pytorch_lightning as pl
 import torch
@@ -77,8 +78,7 @@ def write_out_of_fold(folder: Path, trial: Trial) -> bool:
     if not seen:
         return False
     loaded = load(read_layers([run / "config.yaml"]), run / LAST)
-    task, data = loaded.model, loaded.data
-    assert isinstance(task, Task) and isinstance(data, DataModule)
+    task, data = cast(Task, loaded.model), cast(DataModule, loaded.data)
     plain = objective_for(task.data_spec)  # without smoothing or weights, the loss is -log p of the label
     objective = plain if type(plain) is type(task.target_kind) else task.target_kind
     samples = [seeds[0] for _, seeds in sorted(seen.items())]

@@ -19,7 +19,7 @@ from project.studies.trial import Goal, Trial
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     columns, text = list({name: None for row in rows for name in row}), io.StringIO()
-    lines = [columns, *([row.get(name, "") for name in columns] for row in rows)]
+    lines: list[Sequence[object]] = [columns, *([row.get(name, "") for name in columns] for row in rows)]
     csv.writer(text).writerows([escape_cell(str(cell)) for cell in line] for line in lines)
     write_atomically(path, text.getvalue())
 

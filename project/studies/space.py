@@ -42,7 +42,7 @@ def read_axis(key: str, given: str | Sequence[object]) -> Axis:
         return _read_range(key, given, advice)
     else:
         try:  # YAML knows which commas stand within a list or within quotes
-            items = yaml.compose(listed := f"[{given}]", yaml.BaseLoader).value
+            items = yaml.compose(listed := f"[{given}]", yaml.BaseLoader).value  # type: ignore[union-attr]
         except yaml.YAMLError:
             raise UserError(f"{key}: {given} is no list of values. {advice}") from None
         spans = [listed[item.start_mark.index : item.end_mark.index] for item in items]

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -32,9 +31,8 @@ THRIFT: Keys = [
     ("pictures", False),
     ("trainer.enable_progress_bar", False),
     ("checkpoint.keep", 0),
-    ("checkpoint.keep_best?", False),
-    ("checkpoint.min_seconds?", 60),
-    ("curves?", False),
+    ("checkpoint.keep_best", False),
+    ("checkpoint.min_seconds", 60),
 ]
 
 
@@ -97,7 +95,9 @@ class Sweep:
                     self._add(values)
             self._train(workers)
             while len(self.trials) < (self.budget or 0):
-                self._draw(first["seed_everything"], math.ceil(workers.count / (self.folds or 1) / self.seeds))
+                self._draw(
+                    first["seed_everything"], math.ceil(workers.count / (self.folds or 1) / self.seeds)
+                )
                 self._train(workers)
             return self._conclude()
 
@@ -185,7 +185,7 @@ class Sweep:
 
     def _note(self, trial: Trial, job: Job) -> None:
         for warning in job.warnings:
-            is_about_folds = self.folds and re.search(r"\b(num_)?folds?\b", warning)  # we train them all
+            is_about_folds = self.folds and "sweep --folds" in warning
             if warning not in self._warned and not is_about_folds:
                 log.warning(warning)
             self._warned.add(warning)

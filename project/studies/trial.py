@@ -44,7 +44,7 @@ class Trial:
         summaries, scores = [read_summary(run) for run in self.runs], {}
         for name in summaries[0]:
             values = [summary[name] for summary in summaries if summary.get(name) is not None]
-            if len(values) == len(summaries) and not name.startswith(("best/", "time/")):
+            if len(values) == len(summaries) and not name.startswith(("best/", "guess/", "time/")):
                 scores[f"mean/{name}"] = float(np.mean(values))
                 scores[f"std/{name}"] = float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
         return scores

@@ -16,6 +16,7 @@ from project.core.errors import UnreadableError, require, require_range
 from project.engine.load import stored_parts
 from project.models.objectives import Row
 from project.tools.needs import as_data_module, as_task
+from project.tools.tta import average_views
 
 Input = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor
 
@@ -39,6 +40,7 @@ class Predictor:
         device: str | torch.device | None = None,
         top_k: int = 1,
         trust: Sequence[str] = (),
+        tta: bool = False,  # average over views of each image  # needs: full
     ) -> None:
         require_range("top_k", top_k, 1)
         contents = read_checkpoint(checkpoint)
@@ -49,6 +51,8 @@ class Predictor:
         self.model.restore(contents, self.data)
         self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
         self.model.top_k = top_k
+        if tta:  # needs: full
+            average_views(self.model, contents)
         self.model.freezing.use_fast_copies(self.model.device)
         self.model.on_predict_start()
 

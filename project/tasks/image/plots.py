@@ -1,4 +1,5 @@
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import pytorch_lightning as pl
 import torch
@@ -14,11 +15,18 @@ from project.models.task import Task
 from project.spec import Batch
 from project.tasks.image.data import ImageData
 
-COUNT, LETTERS = 9, 19
+COUNT, LISTED, LETTERS = 9, 100, 17
+
+
+class Mistake(NamedTuple):
+    size: float
+    row: int
+    logits: Tensor
+    target: Tensor
 
 
 class ImagePictures(Pictures):
-    """Also draws an augmented training batch, and the worst mistakes."""
+    """Also draws an augmented training batch, and draws and lists the worst mistakes."""
 
     def on_train_batch_end(
         self, trainer: pl.Trainer, model: pl.LightningModule, outputs: object, batch: Batch, batch_idx: int
@@ -47,27 +55,33 @@ class ImagePictures(Pictures):
                 target,
             ]
             found = [torch.cat(pair) for pair in zip(self._worst, found, strict=False)] or found
-            places = found[0].topk(min(COUNT, len(found[0]))).indices
+            places = found[0].topk(min(LISTED, len(found[0]))).indices
             self._worst = [column[places] for column in found]
 
     def on_validation_end(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
-        objective = _objective(model)
         own = [
-            (
-                float(size),
-                int(row),
-                f"is {_title(objective.describe(target))}\n{_title(objective.verdict(logits))}",
-            )
+            Mistake(float(size), int(row), logits.clone(), target.clone())
             for size, row, logits, target in zip(*(column.cpu() for column in self._worst), strict=True)
             if size > 0
         ]
-        self.mistakes = sorted(self.from_all_processes(trainer, own), reverse=True)[:COUNT]
+        found = self.from_all_processes(trainer, own)
+        self.mistakes = sorted(found, key=lambda mistake: (-mistake.size, mistake.row))[:LISTED]
         super().on_validation_end(trainer, model)
 
     def draw(self, trainer: pl.Trainer, model: Task) -> None:
         super().draw(trainer, model)
-        images, titles = [_image(trainer, row) for _, row, _ in self.mistakes], [m[2] for m in self.mistakes]
+        objective, data = model.target_kind, cast(DataModule, datamodule_of(trainer))
+        images, titles, lines = [], [], []
+        for _, row, logits, target in self.mistakes[:COUNT]:
+            name, truth = Path(data.sample_name(row)).name, objective.describe(target)
+            images.append(_image(trainer, row))
+            titles.append(f"{_title(name)}\nis {_title(truth)}\n{_title(objective.verdict(logits))}")
         self.publish(trainer, "val/mistakes", image_grid(images, titles, if_empty="No mistakes"))
+        for _, row, logits, target in self.mistakes:
+            (said,) = objective.rows(logits[None], top_k=1)
+            lines.append({"path": data.sample_name(row)} | objective.beside_truth(said, target))
+        header = list(lines[0]) if lines else ["path", "label", "prediction"]
+        self.publish_table(trainer, "mistakes.csv", [header, *(line.values() for line in lines)])
 
 
 def _objective(model: pl.LightningModule) -> Objective:

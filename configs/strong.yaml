@@ -1,0 +1,37 @@
+# For your own photos: a new head on a frozen DINOv2, whose features are worked out once.
+#   python -m project fit --config configs/strong.yaml --data.root PHOTOS
+# It needs the transformers extra. docs/backbones.md shows how to try other backbones.
+seed_everything: 0
+model:
+  class_path: project.models.ImageClassifier
+  init_args:
+    backbone: facebook/dinov2-small
+    pretrained: true
+    freeze: true
+    dropout: 0.2
+    label_smoothing: 0.1
+    calibrate: true
+    optimizer:
+      class_path: torch.optim.AdamW
+      init_args:
+        lr: 3e-3
+        weight_decay: 0.05
+data:
+  class_path: project.data.ImageData
+  init_args:
+    root: null  # a folder or a CSV file; null is the demo
+    image_size: null  # the backbone's own
+    batch_size: 32
+    cache_features: true
+    cache_views: 0  # augmented views to cache beside each plain one
+    augment:
+      class_path: project.data.Augment
+schedule:
+  class_path: project.callbacks.Cosine
+  init_args:
+    warmup_epochs: 1
+checkpoint:
+  every_n_epochs: 5  # an epoch on cached features is over sooner than a checkpoint is written
+trainer:
+  max_epochs: 20
+  log_every_n_steps: 10
