@@ -80,14 +80,17 @@ def test_the_summary_is_the_best_trials_final_mean(swept):
     assert summary["std/val/loss"] == pytest.approx(statistics.stdev(finals))
     assert [row["model.optimizer.lr"] for row in read_csv(folder / "trials.csv")] == ["1e-9", "0.1"]
     printed = cli(f"fit --config {folder}/best.yaml --print_config").out
-    assert "lr: 0.1\n" in printed and "num_folds: null" in printed and "studies" not in printed
+    assert "lr: 0.1\n" in printed
+    assert "num_folds: null" in printed
+    assert "studies" not in printed
     assert len(result.out.splitlines()) < 16
 
 
 def test_out_of_fold_rows_are_those_of_each_folds_last_checkpoint(swept):
     folder = swept[0]
     rows, suspects = read_csv(folder / "out_of_fold.csv"), read_csv(folder / "suspects.csv")
-    assert list(rows[0]) == ["path", "label", "prediction", "confidence", "fold"] and len(rows) == 31
+    assert list(rows[0]) == ["path", "label", "prediction", "confidence", "fold"]
+    assert len(rows) == 31
     cli(f"validate --ckpt_path {folder}/trial_001/fold_1_seed_0/checkpoints/last.ckpt --predictions p.csv")
     expected = {row["path"]: float(row["confidence"]) for row in read_csv("p.csv")}
     found = {row["path"]: float(row["confidence"]) for row in rows if row["fold"] == "1"}

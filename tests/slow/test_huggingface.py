@@ -1,0 +1,172 @@
+"""Tiny random models of each family, saved to a folder. Importing transformers is what makes these slow."""
+
+import shutil
+import sys
+from importlib import import_module
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from project import Predictor, UserError
+from project.data.images import evaluation_view
+from project.models import ImageClassifier, Segmenter
+from project.nets import huggingface
+from project.nets.backbone import Backbone
+from project.nets.normalize import Normalize
+from project.optim.groups import parameter_groups
+from project.spec import Blueprint, DataSpec
+from tests.run import checkpoint, cli, fit
+
+pytestmark = pytest.mark.slow
+DATA = DataSpec(["a", "b"])
+SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+VIT = SMALL | {"image_size": 32, "patch_size": 8}
+TOWERS = {"vision_config": VIT, "text_config": SMALL | {"vocab_size": 8}}
+STAGES = {"hidden_sizes": [8, 16], "depths": [1, 2]}
+FAMILIES = {
+    "ViTForImageClassification": VIT,
+    "Dinov2Model": VIT,
+    "ResNetForImageClassification": STAGES | {"embedding_size": 8},
+    "ConvNextForImageClassification": STAGES | {"num_stages": 2},
+    "SwinForImageClassification": {"image_size": 32, "embed_dim": 8, "window_size": 2}
+    | {"depths": [1, 1], "num_heads": [1, 2]},
+    "BeitForImageClassification": VIT,
+    "CLIPModel": TOWERS,
+    "SiglipModel": TOWERS,
+}
+
+
+@pytest.fixture(scope="module")
+def hf():
+    return import_module("transformers")
+
+
+@pytest.fixture
+def publish(hf):
+    def save(family="ViTForImageClassification", folder="model"):
+        torch.manual_seed(0)
+        kind = getattr(hf, family)
+        model = kind(kind.config_class(**FAMILIES[family])).eval()
+        model.save_pretrained(folder)
+        hf.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+        return model
+
+    return save
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_feature_is_the_one_that_the_family_classifies_by(publish, family):
+    model, pixels = publish(family), torch.rand(2, 3, 32, 32)
+    if hasattr(model, "classifier"):
+        model.classifier = torch.nn.Identity()
+        expected = model(2 * pixels - 1).logits.flatten(1)
+    else:
+        expected = getattr(model, "vision_model", model)(2 * pixels - 1).pooler_output
+    blueprint = Blueprint()
+    backbone = Backbone.create("model", True, DATA, blueprint=blueprint).eval()
+    torch.testing.assert_close(backbone(pixels), expected, atol=1e-4, rtol=1e-4)
+    backbone.use_fast_copy("cpu")
+    torch.testing.assert_close(backbone(pixels), expected, atol=1e-4, rtol=1e-4)
+
+    shutil.rmtree("model")
+    rebuilt = Backbone.create("model", False, DATA, blueprint=blueprint)
+    rebuilt.load_state_dict(backbone.state_dict())
+    assert rebuilt.fingerprint() == backbone.fingerprint()
+    larger = Backbone.create("model", False, DataSpec(["a"], size=(48, 64)), blueprint=blueprint)
+    assert larger(larger.example()).shape == expected.shape
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("ViT", {}),
+        ("Bit", {"size": {"shortest_edge": 256}}),
+        ("CLIP", {}),
+        ("Siglip", {}),
+        ("DeiT", {}),
+        ("PoolFormer", {}),
+        ("ConvNext", {"size": {"shortest_edge": 224}}),
+        ("ConvNext", {"size": {"shortest_edge": 384}}),
+        ("EfficientNet", {}),
+    ],
+)
+def test_the_preprocessing_is_that_of_the_image_processor(hf, family, settings):
+    processor = getattr(hf, f"{family}ImageProcessorPil")(**settings)
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(300, 600, 3), dtype=np.uint8))
+    spec = huggingface.input_spec(processor)
+    ours = Normalize(spec.mean, spec.std)(evaluation_view(image, spec)[None])
+    torch.testing.assert_close(ours, processor(image, return_tensors="pt").pixel_values, atol=1e-3, rtol=0)
+
+
+def test_a_run_caches_features_and_its_checkpoint_needs_no_source(publish, photos):
+    published = publish("Dinov2Model")
+    options = "--model.backbone model --model.pretrained true --model.freeze true --data.image_size 24"
+    run = fit("image", photos, f"{options} --data.cache_features true")
+    assert "Cached features" in run.out + run.err
+    shutil.rmtree("model")
+    pixels = torch.rand(2, 3, 24, 24)
+    features = Predictor(run.folder, "cpu").model.backbone(pixels)
+    torch.testing.assert_close(features, published(2 * pixels - 1).pooler_output, atol=1e-4, rtol=1e-4)
+    fit("image", photos, f"{options} --init_from {run.folder}", "second")
+    cli(f"export --ckpt_path {run.folder} --output model.onnx")  # it compares the file with torch
+
+
+def test_video_frames(publish, timelines):
+    publish()
+    run = fit("video", timelines, "--model.backbone model --model.pretrained true --trainer.max_epochs 1")
+    assert checkpoint(run.folder)["input_spec"]["mean"] == (0.5, 0.5, 0.5)
+
+
+def test_parts_freeze_by_their_own_names_and_layers_are_counted(publish):
+    publish("Dinov2Model")
+    model = ImageClassifier(backbone="model", freeze=["embeddings"])
+    model.data_spec = DATA
+    model.connect()
+    net = model.backbone.net.hf
+    depths = {weight: g["depth"] for g in parameter_groups(model, (), True) for weight in g["params"]}
+    parts = [net.embeddings, *net.encoder.layer, net.layernorm]
+    assert [{depths.get(weight) for weight in part.parameters()} for part in parts] == [{None}, {1}, {0}, {0}]
+
+
+def test_weights_that_leave_a_layer_empty_are_refused(publish):
+    model = publish("Dinov2Model")
+    model.config.num_hidden_layers = 3
+    model.config.save_pretrained("model")
+    with pytest.raises(UserError, match=r"weights of model lack encoder\.layer\.2"):
+        Backbone.create("model", True, DATA)
+
+
+def test_a_folders_code_never_runs(publish, tmp_path):
+    publish()
+    (tmp_path / "model/own.py").write_text("open('ran', 'w')")
+    (tmp_path / "model/config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.C"}}')
+    with pytest.raises(UserError, match="cannot load model"):
+        Backbone.create("model", True, DATA)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoint_cannot_choose_a_kernel(publish):
+    publish()
+    Backbone.create("model", True, DATA, blueprint=(blueprint := Blueprint()))
+    blueprint.transformers_models["model"]["config"]["attn_implementation"] = "eager"
+    net = Backbone.create("model", False, DATA, blueprint=blueprint).net
+    assert net.hf.config._attn_implementation == "sdpa"
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(UserError, match=r"pip install \".\[transformers\]\""):
+        Backbone.create("facebook/dinov2-small", True, DATA)
+
+
+def test_the_segmenter_refuses():
+    with pytest.raises(UserError, match="segmenter takes only timm encoders"):
+        Segmenter(backbone="facebook/dinov2-small").build(DataSpec(["a", "b"], dense=True))
+
+
+@pytest.mark.parametrize("name", ["resnet18", "timm/resnet18.a1_in1k", "hf-hub:a/b", "local-dir:a/b"])
+def test_timm_keeps_its_names(publish, name):
+    publish(folder="resnet18")
+    assert not huggingface.is_named(name, Blueprint())
