@@ -1,6 +1,6 @@
 # For your own photos: a new head on a frozen DINOv2, whose features are worked out once.
 #   python -m project fit --config configs/strong.yaml --data.root PHOTOS
-# It needs the transformers extra. docs/backbones.md shows how to try other backbones.
+# It needs the transformers extra. docs/sweeps.md shows how to try other backbones.
 seed_everything: 0
 model:
   class_path: project.models.ImageClassifier
@@ -8,7 +8,7 @@ model:
     backbone: facebook/dinov2-small
     pretrained: true
     freeze: true
-    dropout: 0.2
+    dropout: 0.5
     label_smoothing: 0.1
     calibrate: true
     optimizer:

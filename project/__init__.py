@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from project.engine.fit import Run as Run
     from project.engine.fit import fit as fit
     from project.engine.trainer import Trainer as Trainer
+    from project.studies.sweep import sweep as sweep
     from project.tools.predictor import Predictor as Predictor
 else:
     __getattr__, __dir__ = export_lazily(__name__)

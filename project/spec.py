@@ -33,6 +33,7 @@ class DataSpec:
     label_mean: list[float] | None = None  # of each number, in the training split
     label_std: list[float] | None = None
     samples: int | None = None  # what `class_counts` of tags are out of
+    clip_seconds: float | None = None  # the median length of the training videos, if each has one label
 
 
 @dataclass(frozen=True)

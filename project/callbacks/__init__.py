@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from project.callbacks.schedules import StepDecay as StepDecay
     from project.core.progress import Progress as Progress
     from project.data.fill import FillCaches as FillCaches
+    from project.data.twins import Twins as Twins
     from project.models.baseline import ConstantGuess as ConstantGuess
     from project.models.plots import Pictures as Pictures
     from project.tasks.image.plots import ImagePictures as ImagePictures
     from project.tasks.image.projector import Projector as Projector
     from project.tasks.segmentation.plots import MaskPictures as MaskPictures
     from project.tasks.video.plots import TimelinePictures as TimelinePictures
+    from project.tasks.video.watch import TimelineFiles as TimelineFiles
 else:
     __getattr__, __dir__ = export_lazily(__name__)

@@ -9,7 +9,7 @@ from project.core import PROGRAM
 from project.core.errors import UserError, require, suggest
 
 
-def true_or_false(word: str) -> bool:  # needs: full
+def true_or_false(word: str) -> bool:
     return bool(["false", "true"].index(word.lower()))
 
 
@@ -32,6 +32,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "top_k": {"type": int, "metavar": "K", "help": "classes to write for each sample"},
     "tta": {"type": true_or_false, "metavar": "true", "help": "average over several views"},  # needs: full
     "explain": {"metavar": "FOLDER", "help": "draw what the model looked at"},  # needs: full
+    "timeline": {"type": true_or_false, "metavar": "true", "help": "write segments"},  # needs: video
+    "clip_seconds": {"type": float, "metavar": "S", "help": "the sliding window"},  # needs: video
+    "min_seconds": {"type": float, "metavar": "S", "help": "the least length of a segment"},  # needs: video
+    "watch": {"metavar": "FOLDER", "help": "write each timeline as a picture and WebVTT"},  # needs: video
     "vary": {"action": "append", "metavar": "KEY=A,B", "help": "values, or a range"},  # needs: full
     "trials": {"type": int, "metavar": "N", "help": "search with Optuna, not on a grid"},  # needs: full
     "folds": {"type": int, "metavar": "K", "help": "cross-validate each trial"},  # needs: full
@@ -56,7 +60,9 @@ COMMANDS = {
     ),
     "test": Command("evaluate", "score a checkpoint on the test split", "ckpt_path output predictions trust"),
     "predict": Command(
-        "predict", "label new files, or run predict_step", "ckpt_path input output top_k tta explain trust"
+        "predict",
+        "label new files, or run predict_step",
+        "ckpt_path input output top_k tta explain timeline clip_seconds min_seconds watch trust",
     ),
     "export": Command("export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
     "check": Command("check", "read all of the data, and report its problems", "output"),
@@ -91,6 +97,10 @@ class Request:
     top_k: int = 1
     tta: bool = False  # needs: full
     explain: str | None = None  # needs: full
+    timeline: bool = False  # needs: video
+    clip_seconds: float | None = None  # needs: video
+    min_seconds: float = 0.0  # needs: video
+    watch: str | None = None  # needs: video
     vary: Sequence[str] = ()  # needs: full
     trials: int | None = None  # needs: full
     folds: int | None = None  # needs: full

@@ -1,13 +1,12 @@
-import csv
-import io
 import logging
 from collections.abc import Sequence
 
 from project.cli.arguments import Parser
 from project.core import PROGRAM
 from project.core.errors import require
-from project.core.files import expand, require_apart, to_utf8, write_atomically
-from project.core.text import escape_cell, format_table, printable
+from project.core.files import expand, require_apart, write_atomically
+from project.core.tables import write_lines
+from project.core.text import format_table, printable
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,10 @@ def run(words: Sequence[str]) -> None:
     runs = read_runs(options.runs)
     rows = table(runs)
     log.info(format_table([[_shown(value) for value in row] for row in rows]))
-    write_atomically(output, _as_csv(rows) if output.suffix == ".csv" else curves(runs))
+    if output.suffix == ".csv":
+        write_lines(output, zip(*rows, strict=True))  # a row for each run, as data frames have it
+    else:
+        write_atomically(output, curves(runs))
     log.info(f"\nWrote {output}.")
 
 
@@ -36,11 +38,3 @@ def _shown(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() else f"{value:.5g}"
     return "-" if value is None else printable(str(value))
-
-
-def _as_csv(rows: list[list[object]]) -> bytes:
-    """With a row for each run, as data frames have it."""
-    text = io.StringIO()
-    for run in zip(*rows, strict=True):
-        csv.writer(text).writerow("" if value is None else escape_cell(str(value)) for value in run)
-    return to_utf8(text.getvalue())

@@ -31,7 +31,7 @@ PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | 
         */cityscapes.py tests/data/test_metadata.py tests/data/test_path_list.py
         */studies/* */cli/sweep.py */cli/compare.py */cli/lr_find.py */test_sweep.py docs/sweeps.md
         notebooks/best_model.ipynb *[/_]baseline.py *[/_]intervals.py *[/_]tta.py *[/_]explain.py
-        *[/_]projector.py *[/_]huggingface.py *configs/strong.yaml""",
+        *[/_]twins.py *[/_]projector.py *[/_]huggingface.py *configs/strong.yaml""",
 }
 PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
 # Further words that only make sense beside a file: its libraries, its format, its command.

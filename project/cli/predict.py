@@ -5,6 +5,7 @@ import logging
 import pytorch_lightning as pl
 import torch
 
+from project import callbacks as exported
 from project.callbacks.bars import BatchBar
 from project.cli.arguments import Request
 from project.cli.inputs import load_for
@@ -18,7 +19,7 @@ from project.engine.load import Loaded
 from project.models.task import Task
 from project.studies.ensemble import best_checkpoints
 from project.tools.explain import Explainer
-from project.tools.needs import as_data_module, as_task
+from project.tools.needs import as_data_module, as_task, as_timeline_model, members_of
 from project.tools.predictions import PredictionWriter
 from project.tools.tta import average_views
 
@@ -39,12 +40,18 @@ def run(request: Request) -> None:
         require(request.ckpt_path, "--tta takes its views from a training run. Name one with --ckpt_path.")
         paths = best_checkpoints(request.ckpt_path) or [expand(str(request.ckpt_path))]
         with trusting(request.trust):
-            for member, path in zip(getattr(loaded.model, "members", [loaded.model]), paths, strict=True):
+            for member, path in zip(members_of(loaded.model), paths, strict=True):
                 average_views(as_task(member, "--tta"), read_checkpoint(path))
     callbacks: list[pl.Callback] = [BatchBar()]
     if request.explain:  # needs: full
         task, data = as_task(loaded.model, "--explain"), as_data_module(loaded.data, "--explain")
         callbacks.append(Explainer(expand(request.explain), task, data))
+    timeline = request.timeline or request.watch or request.min_seconds  # needs: video
+    if timeline or request.clip_seconds is not None:  # needs: video
+        for member in members_of(loaded.model):
+            as_timeline_model(member).predict_timelines(request.clip_seconds, request.min_seconds)
+        if request.watch:
+            callbacks.append(exported.TimelineFiles(expand(request.watch), loaded.data))  # type: ignore[arg-type]
     if isinstance(loaded.model, Task) and isinstance(loaded.data, DataModule):
         _write_table(loaded, loaded.model, loaded.data, request.output, callbacks)
     else:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torchvision.transforms import v2
 
-from project.core.construct import Recorded
+from project.core.construct import Recorded, describe, is_plain, source_code
 from project.core.errors import UserError, require, require_range
 from project.data.images import resize
 from project.data.index import Rows
@@ -91,6 +91,15 @@ def crops_at_random(augment: object) -> bool:
 def takes_whole_picture(augment: object) -> bool:
     """Whether it does its own cropping. The user's transform does."""
     return crops_at_random(augment) or not (augment is None or isinstance(augment, Augment))
+
+
+def view_recipes(augment: object, count: int) -> list[object]:
+    """What determines each of the augmented views that are cached, for their keys."""
+    require(
+        not count or is_plain(describe(augment)),
+        "data.cache_views needs an augmentation whose settings are known: name it in the config.",
+    )
+    return [(view, describe(augment), source_code(augment)) for view in range(count)]
 
 
 def apply_augment(

@@ -1,9 +1,10 @@
 """The list of a data set's samples."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,21 @@ class Index:
         root = self.roots[self.origins[row]]
         from_table = root != self.folder(row) and not self.name(row).startswith(f"{root.name}/")  # an archive
         return self.name(row) if from_table else str(self.path(row))
+
+    def output_names(self, suffix: str) -> list[str]:
+        """A name inside an output folder for each sample. Those that share a stem keep their own suffixes."""
+        parts = (PurePosixPath(self.name(row)).parts for row in range(len(self)))
+        paths = [PurePosixPath(*[part for part in own if part not in ("/", "..")] or "_") for own in parts]
+        stems = Counter(str(path.with_suffix("")).casefold() for path in paths)
+        names: list[str] = []
+        taken = set()
+        for path in paths:
+            name = str(path.with_suffix("") if stems[str(path.with_suffix("")).casefold()] == 1 else path)
+            while name.casefold() in taken:
+                name += f"_{len(names) + 1}"
+            taken.add(name.casefold())
+            names.append(name + suffix)
+        return names
 
     def rows(self, split: str) -> Rows:
         return np.flatnonzero(self.splits == SPLITS.index(split))

@@ -212,6 +212,10 @@ class DataModule(Recorded, pl.LightningDataModule):
                 digest.update(hashlib.file_digest(content, "sha1").digest())
         return digest.digest() if files else None
 
+    def embed(self, rows: Rows) -> torch.Tensor | None:
+        """(N, D) features by which near-twins are found, if they can be had cheaply, as from a cache."""
+        return None
+
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterable[CacheJob]:
         """What should be cached before `rows` are served. `encoder` is the model's frozen part, if any."""
         return ()

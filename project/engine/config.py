@@ -41,6 +41,7 @@ class Keys:
         data: Any LightningDataModule. Unset, the model's own loaders are used.
         schedule: How the learning rate changes. Unset, it stays the optimizer's own.
         pictures: What is drawn: `true` for the task's own pictures, `false` for none, or a callback.
+        curves: Draw `curves.png` when the run ends, even if no periodic checkpoint has drawn it.
         checkpoint: When checkpoints are written; `false` for never.
     """
 
@@ -51,6 +52,7 @@ class Keys:
     data: pl.LightningDataModule | None = None
     schedule: Schedule | None = None
     pictures: pl.Callback | bool | None = True
+    curves: bool = True
     checkpoint: Checkpoints | bool | None = None
     runtime: Runtime | None = None
     trainer: pl.Trainer | None = None

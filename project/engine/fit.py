@@ -121,7 +121,7 @@ def fit(
         again = f"the same call, with run_dir={str(folder)!r}" if from_python else f"{PROGRAM} fit {words}"
         _train(trainer, model, data, resume, again if _saves(settings) else None)
         folder = Path(trainer.default_root_dir)  # only the first process knew a new one
-        return Run(folder, conclude(trainer, folder, _own_modules(settings)))
+        return Run(folder, conclude(trainer, folder, _own_modules(settings), settings["curves"]))
 
 
 def resolve_config(
@@ -181,6 +181,7 @@ def _callbacks(
         ReplicaCheck(),
         None if isinstance(model, Scored) else LogRates(),
         exported.ConstantGuess() if isinstance(model, Scored) else None,  # needs: full
+        exported.Twins(),  # needs: full
         Throughput(),
         RunRecord(config),
         Overview(flatten({key: config[key] for key in ("model", "data", "schedule", "seed_everything")})),

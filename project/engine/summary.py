@@ -37,12 +37,13 @@ def read_summary(folder: Path) -> Summary:
     return json.loads((folder / "summary.json").read_bytes())
 
 
-def write_summary(folder: Path, summary: Summary) -> None:
-    History(folder, int(summary["steps"])).draw()
+def write_summary(folder: Path, summary: Summary, curves: bool = True) -> None:
+    if curves or (folder / "curves.png").exists():  # which would lag behind
+        History(folder, int(summary["steps"])).draw()
     write_json(folder / "summary.json", summary)
 
 
-def conclude(trainer: Trainer, folder: Path, trust: list[str]) -> Summary:
+def conclude(trainer: Trainer, folder: Path, trust: list[str], curves: bool) -> Summary:
     """All processes must call this together. `trust` is what commands need to load the run's classes."""
     data = datamodule_of(trainer)
     skipped = data.skipped() if is_indexed(data) else []
@@ -53,7 +54,7 @@ def conclude(trainer: Trainer, folder: Path, trust: list[str]) -> Summary:
     if skipped:
         write_atomically(folder / "unreadable.txt", "".join(f"{reason}\n" for reason in skipped))
         log.warning(f"Skipped {len(skipped)} unreadable samples. They are listed in {folder}/unreadable.txt.")
-    write_summary(folder, summary)
+    write_summary(folder, summary, curves)
     for callback in callbacks_of(trainer):
         if isinstance(callback, EarlyStopping) and callback.stopping_reason_message:
             log.info(

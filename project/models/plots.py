@@ -1,12 +1,10 @@
 """Pictures of a run, drawn from its validations."""
 
-import csv
-import io
 import logging
 import math
 import time
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -25,7 +23,7 @@ from project.core.errors import require
 from project.core.files import write_atomically
 from project.core.output import log_to_file
 from project.core.protocols import datamodule_of, exact
-from project.core.text import escape_cell
+from project.core.tables import write_lines
 from project.models.task import Task
 
 log = logging.getLogger(__name__)
@@ -53,7 +51,7 @@ class Pictures(pl.Callback):
                 _draw_confusion(figure, model.confusion.numpy(), names)
                 self.publish(trainer, "val/confusion", to_png(figure))
             lines = [[name, *counts] for name, counts in zip(names, model.confusion.tolist(), strict=True)]
-            self.publish_table(trainer, "confusion.csv", [["label", *names], *lines])
+            write_lines(Path(trainer.default_root_dir, "confusion.csv"), [["label", *names], *lines])
         if "ap" in scores:
             self.publish(trainer, "val/tags", _tag_scores(scores, names))
         if (pairs := model.scorekeeper.pairs) is not None:
@@ -66,11 +64,6 @@ class Pictures(pl.Callback):
         if trainer.is_global_zero:
             name = tag.removeprefix("val/").replace("/", "_")
             write_atomically(Path(trainer.default_root_dir, f"{name}.png"), png)
-
-    def publish_table(self, trainer: pl.Trainer, name: str, lines: Iterable[Iterable[object]]) -> None:
-        text = io.StringIO()
-        csv.writer(text).writerows(map(_cell, line) for line in lines)
-        write_atomically(Path(trainer.default_root_dir, name), text.getvalue())
 
     def from_all_processes(self, trainer: pl.Trainer, found: list[T]) -> list[T]:
         """What they have noted about samples, as far as the first process can read those samples."""
@@ -102,12 +95,6 @@ class Pictures(pl.Callback):
                 self.draw(trainer, model)
                 self._next_drawing = started + (time.monotonic() - started) / DRAWING_SHARE
         self._undrawn = False
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return str(np.float32(value))  # the digits that the model has
-    return escape_cell(value) if isinstance(value, str) else value
 
 
 def _draw_confusion(figure: Figure, matrix: NDArray[np.int64], classes: list[str]) -> None:

@@ -11,5 +11,8 @@ if TYPE_CHECKING:
     from project.tasks.video.heads import PerStep as PerStep
     from project.tasks.video.heads import Pooling as Pooling
     from project.tasks.video.heads import Recurrent as Recurrent
+    from project.tasks.video.motion import AttentionPooling as AttentionPooling
+    from project.tasks.video.motion import Motion as Motion
+    from project.tasks.video.multi_stage import MultiStage as MultiStage
 else:
     __getattr__, __dir__ = export_lazily(__name__)

@@ -14,6 +14,8 @@ from project.engine.config import flatten
 from project.engine.summary import read_summary
 from project.engine.yaml_text import read_yaml
 
+UNSHOWN = ("time/", "guess/")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -41,7 +43,9 @@ def _read_run(folder: Path, name: str) -> Result:
         values = read_summary(folder) if finished else _newest(rows)
     except (ValueError, csv.Error) as error:
         raise UserError(f"{folder} has a damaged metrics.csv or summary.json. Leave that run out.") from error
-    scores = {key: value for key, value in values.items() if "lr" not in words(key) and "time/" not in key}
+    scores = {
+        key: value for key, value in values.items() if "lr" not in words(key) and not key.startswith(UNSHOWN)
+    }
     return Result(name, flatten(read_yaml(folder / "config.yaml")), scores | {"finished": finished}, rows)
 
 

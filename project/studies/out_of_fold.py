@@ -16,6 +16,7 @@ from project.core.checkpoint import read_checkpoint
 from project.core.errors import UnreadableError
 from project.core.files import write_atomically
 from project.core.protocols import datamodule_of
+from project.core.tables import in_float32, write_rows
 from project.data.index import SPLITS
 from project.data.module import DataModule
 from project.engine.config import read_layers
@@ -24,7 +25,6 @@ from project.models.kinds import objective_for
 from project.models.objectives import Objective, Row
 from project.models.task import Task
 from project.spec import Batch
-from project.studies.report import write_csv
 from project.studies.trial import LAST, Trial
 
 PICTURES, COLUMNS, LETTERS = 24, 6, 19
@@ -64,7 +64,7 @@ class Sample:
 
     def row(self, objective: Objective) -> Row:
         said = objective.beside_truth(objective.rows(self.logits[None], 1)[0], self.target)
-        cells = {name: f"{value:.7g}" if isinstance(value, float) else value for name, value in said.items()}
+        cells = in_float32(said)
         return {"path": self.path} | cells | {_unused("fold", cells): self.fold}
 
 
@@ -85,11 +85,11 @@ def write_out_of_fold(folder: Path, trial: Trial) -> bool:
     for sample, (_, seeds) in zip(samples, sorted(seen.items()), strict=True):
         sample.logits = objective.pool(torch.stack([seed.logits for seed in seeds]))
     rows = [sample.row(objective) for sample in samples]
-    write_csv(folder / "out_of_fold.csv", rows)
+    write_rows(folder / "out_of_fold.csv", rows)
 
     losses = [objective.loss(sample.logits[None], sample.target[None])["loss"].item() for sample in samples]
     order = sorted(range(len(samples)), key=lambda place: -losses[place])
-    write_csv(
+    write_rows(
         folder / "suspects.csv", [rows[i] | {_unused("loss", rows[i]): f"{losses[i]:.7g}"} for i in order]
     )
     data.setup("validate")

@@ -1,9 +1,7 @@
 """A sweep's scores as tables: in files, on the console and in TensorBoard's HParams tab."""
 
-import csv
-import io
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -11,22 +9,16 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from project.callbacks.tensorboard import Overview
-from project.core.files import atomic_folder, write_atomically
+from project.core.files import atomic_folder
 from project.core.protocols import callbacks_of
-from project.core.text import escape_cell, format_table, printable
+from project.core.tables import write_rows
+from project.core.text import format_table, printable
 from project.studies.trial import Goal, Trial
-
-
-def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    columns, text = list({name: None for row in rows for name in row}), io.StringIO()
-    lines: list[Sequence[object]] = [columns, *([row.get(name, "") for name in columns] for row in rows)]
-    csv.writer(text).writerows([escape_cell(str(cell)) for cell in line] for line in lines)
-    write_atomically(path, text.getvalue())
 
 
 def write_trials(path: Path, trials: list[Trial]) -> None:
     rows = [{"trial": t.number, **t.values, **t.scores(), "error": t.error} for t in trials]
-    write_csv(path, rows)
+    write_rows(path, rows)
 
 
 def as_table(ranked: list[Trial], goal: Goal) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -29,6 +30,7 @@ NO_SCORE = "It has no finite score to rank by. Log a validation loss, or set che
 # What nobody looks at in dozens of runs. Typed keys beat these.
 THRIFT: Keys = [
     ("pictures", False),
+    ("curves", False),
     ("trainer.enable_progress_bar", False),
     ("checkpoint.keep", 0),
     ("checkpoint.keep_best", False),
@@ -186,9 +188,10 @@ class Sweep:
     def _note(self, trial: Trial, job: Job) -> None:
         for warning in job.warnings:
             is_about_folds = self.folds and "sweep --folds" in warning
-            if warning not in self._warned and not is_about_folds:
-                log.warning(warning)
-            self._warned.add(warning)
+            kind = re.sub(r"[\d.,]+", "", warning)  # each run would give it with numbers of its own
+            if kind not in self._warned and not is_about_folds:
+                log.warning(f"{job.folder.relative_to(self.folder)}: {warning}")
+            self._warned.add(kind)
         if job.error:
             trial.error, result = job.error, f"failed. {job.error}"
         else:

@@ -16,7 +16,6 @@ from project.data.module import DataModule
 from project.models.task import Task
 from project.nets.backbone import Backbone
 from project.spec import Batch
-from project.tools.predictions import png_names
 
 MAX_PANELS = 4
 PATCH_SIZES = (2, 4, 8, 14, 16, 32, 64)
@@ -32,7 +31,7 @@ class Explainer(pl.Callback):
             raise UserError(f"--explain is for image classifiers, not a {type(task).__name__}. Leave it out.")
         require(folder.is_dir() or not folder.exists(), f"--explain: {folder} is a file. Name a folder.")
         self.task, self.backbone = task, backbone
-        self.paths = [(folder / name).with_suffix(".explained.png") for name in png_names(data.index)]
+        self.paths = [folder / name for name in data.index.output_names(".explained.png")]
         inputs = {os.path.realpath(data.index.path(row)) for row in range(len(data.index))}
         require(
             inputs.isdisjoint(map(os.path.realpath, self.paths)),
@@ -138,5 +137,5 @@ def _draw(pixels: Tensor, maps: dict[str, Tensor]) -> bytes:
         for axes, (title, heat) in zip(others, maps.items(), strict=True):
             show_pixels(axes, pixels.float().mean(0, keepdim=True), title)  # grey, so that colour is heat
             extent = axes.images[0].get_extent()
-            axes.imshow(heat, "inferno", alpha=0.6, vmin=0, extent=extent, interpolation="bicubic")
+            axes.imshow(heat.numpy(), "inferno", alpha=0.6, vmin=0, extent=extent, interpolation="bicubic")
         return to_png(figure)

@@ -1,3 +1,5 @@
+from typing import Protocol, runtime_checkable
+
 import pytorch_lightning as pl
 
 from project.core.errors import UserError
@@ -20,3 +22,19 @@ def as_data_module(data: pl.LightningDataModule | None, purpose: str) -> DataMod
         has = "the model's own loaders" if data is None else type(data).__name__
         raise UserError(f"{purpose} needs a Task's DataModule, not {has}. Name one with --data. {SEE}")
     return data
+
+
+def members_of(model: pl.LightningModule) -> list[pl.LightningModule]:
+    """A sweep's model is the mean of several."""
+    return list(getattr(model, "members", [model]))
+
+
+@runtime_checkable
+class TimelineModel(Protocol):
+    def predict_timelines(self, clip_seconds: float | None, min_seconds: float) -> None: ...
+
+
+def as_timeline_model(model: object) -> TimelineModel:
+    if not isinstance(model, TimelineModel):
+        raise UserError(f"Only a video model predicts timelines, not {type(model).__name__}.")
+    return model

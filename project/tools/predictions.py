@@ -5,10 +5,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections import Counter
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -19,7 +18,6 @@ from project.core import ranks
 from project.core.errors import SharedError, require
 from project.core.files import atomic, partial_path, require_apart, write_atomically, writing
 from project.core.text import escape_cell
-from project.data.index import Index
 from project.data.module import DataModule
 from project.models.objectives import Row
 from project.models.task import Task
@@ -102,7 +100,7 @@ class PredictionWriter(pl.Callback):
 
     @cached_property
     def _mask_names(self) -> list[str]:
-        return png_names(self.index)
+        return self.index.output_names(".png")
 
     def teardown(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if not self._rows:
@@ -133,21 +131,3 @@ class PredictionWriter(pl.Callback):
                 self._rows.close()
             if self.table != self.output:
                 shutil.rmtree(self._drafts, ignore_errors=True)
-
-
-def png_names(index: Index) -> list[str]:
-    """A name inside the output folder for each input. Inputs that share a stem keep their suffixes."""
-    paths = [PurePosixPath(index.name(row)) for row in range(len(index))]
-    paths = [
-        PurePosixPath(*[part for part in path.parts if part not in ("/", "..")] or "_") for path in paths
-    ]
-    stems = Counter(str(path.with_suffix("")).casefold() for path in paths)
-    names: list[str] = []
-    taken = set()
-    for path in paths:
-        name = str(path.with_suffix("") if stems[str(path.with_suffix("")).casefold()] == 1 else path)
-        while name.casefold() in taken:
-            name += f"_{len(names) + 1}"
-        taken.add(name.casefold())
-        names.append(f"{name}.png")
-    return names

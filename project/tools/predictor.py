@@ -15,7 +15,7 @@ from project.core.construct import construct
 from project.core.errors import UnreadableError, require, require_range
 from project.engine.load import stored_parts
 from project.models.objectives import Row
-from project.tools.needs import as_data_module, as_task
+from project.tools.needs import as_data_module, as_task, as_timeline_model
 from project.tools.tta import average_views
 
 Input = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor
@@ -41,6 +41,9 @@ class Predictor:
         top_k: int = 1,
         trust: Sequence[str] = (),
         tta: bool = False,  # average over views of each image  # needs: full
+        timeline: bool = False,  # segments from a model of whole clips  # needs: video
+        clip_seconds: float | None = None,  # its sliding window  # needs: video
+        min_seconds: float = 0.0,  # the least length of a segment  # needs: video
     ) -> None:
         require_range("top_k", top_k, 1)
         contents = read_checkpoint(checkpoint)
@@ -53,6 +56,8 @@ class Predictor:
         self.model.top_k = top_k
         if tta:  # needs: full
             average_views(self.model, contents)
+        if timeline or min_seconds or clip_seconds is not None:  # needs: video
+            as_timeline_model(self.model).predict_timelines(clip_seconds, min_seconds)
         self.model.freezing.use_fast_copies(self.model.device)
         self.model.on_predict_start()
 

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from project.core.construct import describe, is_plain, source_code
-from project.core.errors import UnreadableError, require
+from project.core.errors import UnreadableError
 from project.core.seeds import derive_seed, reseed
-from project.data.augment import SPARE, apply_augment, takes_whole_picture
+from project.data.augment import SPARE, apply_augment, takes_whole_picture, view_recipes
 from project.data.encoder import Encoder
 from project.data.gather import CachedArray
 from project.data.images import ImageFile, covering_size, resize, stack_pixels, to_tensor
@@ -95,13 +94,7 @@ class CachedFeatures(ImageCache):
     def __init__(self, data: Images, rows: Rows, encoder: Encoder) -> None:
         self.extra_views = data.cache_views if data.augment else 0
         self._encoder = encoder
-        recipe = describe(data.augment)
-        require(
-            not self.extra_views or is_plain(recipe),
-            "data.cache_views needs an augmentation whose settings are known: name it in the config.",
-        )
-        augmented = [(view, recipe, source_code(data.augment)) for view in range(self.extra_views)]
-        super().__init__(data, rows, [["plain"], ["plain", *augmented]])
+        super().__init__(data, rows, [["plain"], ["plain", *view_recipes(data.augment, self.extra_views)]])
 
     def job(self) -> CacheJob:
         store = Store(self.data.cache_dir / "features", np.float32, self._encoder.fingerprint())

@@ -193,6 +193,10 @@ class ImageData(DataModule):
         pixels = augment_images(self.augment, pixels, shapes, self.input_spec.size)
         return batch | {"input": pixels.contiguous(memory_format=torch.channels_last)}
 
+    def embed(self, rows: Rows) -> Tensor | None:
+        batch = self.cache.gather(rows, None) if isinstance(self.cache, CachedFeatures) else None
+        return batch["input"] if batch else None
+
     def loading_remedies(self) -> list[str]:
         remedies = [] if self.cache else ["--data.cache_pixels true"]
         if self.augment and self.augment_on == "workers" and not isinstance(self.cache, CachedFeatures):

@@ -8,6 +8,7 @@ from torch import Tensor
 from project.callbacks.figures import caption, image_grid
 from project.core.batches import send
 from project.core.protocols import datamodule_of
+from project.core.tables import in_float32, write_lines
 from project.data.module import DataModule
 from project.models.objectives import Objective
 from project.models.plots import Pictures
@@ -15,7 +16,7 @@ from project.models.task import Task
 from project.spec import Batch
 from project.tasks.image.data import ImageData
 
-COUNT, LISTED, LETTERS = 9, 100, 17
+COUNT, LISTED, LETTERS = 9, 100, 15
 
 
 class Mistake(NamedTuple):
@@ -79,9 +80,11 @@ class ImagePictures(Pictures):
         self.publish(trainer, "val/mistakes", image_grid(images, titles, if_empty="No mistakes"))
         for _, row, logits, target in self.mistakes:
             (said,) = objective.rows(logits[None], top_k=1)
-            lines.append({"path": data.sample_name(row)} | objective.beside_truth(said, target))
+            lines.append({"path": data.sample_name(row)} | in_float32(objective.beside_truth(said, target)))
         header = list(lines[0]) if lines else ["path", "label", "prediction"]
-        self.publish_table(trainer, "mistakes.csv", [header, *(line.values() for line in lines)])
+        write_lines(
+            Path(trainer.default_root_dir, "mistakes.csv"), [header, *(line.values() for line in lines)]
+        )
 
 
 def _objective(model: pl.LightningModule) -> Objective:

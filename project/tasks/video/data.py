@@ -3,9 +3,10 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -17,9 +18,8 @@ from torch.utils.data import default_collate
 from project.core.errors import UnreadableError, UserError, require, require_range, some
 from project.core.roles import Roles
 from project.core.text import plain_label
-from project.data.augment import SPARE, apply_augment, takes_whole_picture
 from project.data.encoder import Encoder
-from project.data.images import covering_size, stack_pixels, write_image
+from project.data.images import write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.module import DataModule
@@ -33,11 +33,16 @@ from project.data.survey import survey_pixels
 from project.spec import BLANK, Batch, DataSpec, InputSpec, LabelKind, height_and_width
 from project.tasks.video import segments, tagged
 from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
+from project.tasks.video.decoding import Timing
+from project.tasks.video.features import features_width, load_features
 from project.tasks.video.frame_folders import open_middle_frame
-from project.tasks.video.steps import VIDEOS, Steps, read_features, timing_of
+from project.tasks.video.sampling import StepSampler
+from project.tasks.video.step_labels import StepLabelFiles
+from project.tasks.video.steps import DEFAULT_FPS, VIDEOS, Steps, timing_of
 
 log = logging.getLogger(__name__)
 StepLabels = NDArray[np.signedinteger]  # (T) classes or (T, K) tags
+MEASURED = 100  # videos that are looked at for their usual length and width
 STREAM_ABOVE = 256  # frames; a shorter video is decoded whole, in a worker
 
 
@@ -52,17 +57,24 @@ class VideoData(DataModule):
         window: Steps that the head sees at once. A longer video trains in random windows.
         background: A class name for the gaps between segments. Unset, they are unlabelled.
         augment: `Augment`, or your own transform from uint8 (N, C, H, W) frames to others.
-        cache_features: While the extractor is frozen and nothing is augmented, encode each video once.
+        cache_features: Encode each video once, if the extractor is frozen. `augment` needs `cache_views`.
         source: Your own layout of video files. Unset, it is recognised.
         label_kind: Each sample has one `class`, any number of `tags`, or `numbers` to estimate.
         path_column: The heading of a table's file names. Unset, it is recognised.
         label_columns: The heading of its labels, or several headings. Unset, they are recognised.
         file_root: The folder at which its file names start. Unset, it is the table's, or one beside it.
         white_level: The value that is white in a frame folder's images of more than 8 bits.
+        time_crop: The least share of its video that a training sample covers.
+        speeds: The slowest and the fastest speed at which a training sample is played, as in [0.7, 1.4].
+        cache_views: Augmented views of each training video whose features are cached beside the plain one.
+        transposed: The `.npy` features are (width, steps).
+        demo: The generated data that is used while `root` is unset.
     """
 
-    demo_name = "discs-1"
-    argument_roles: ClassVar[Roles] = dict.fromkeys(("fps", "frame_rate", "window", "background"), ("fixed",))
+    argument_roles: ClassVar[Roles] = {
+        **dict.fromkeys(("fps", "frame_rate", "window", "background"), ("fixed",)),
+        **dict.fromkeys(("time_crop", "speeds", "cache_views"), ("training",)),
+    }
 
     def __init__(
         self,
@@ -81,12 +93,20 @@ class VideoData(DataModule):
         label_columns: str | list[str | int] | None = None,
         file_root: str | None = None,
         white_level: int | None = None,
+        time_crop: float = 1.0,
+        speeds: tuple[float, float] | None = None,
+        cache_views: int = 0,
+        transposed: bool = False,
+        demo: Literal["timelines", "clips"] = "timelines",
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
         require_range("data.fps", fps, 0.001, 1000)
         require_range("data.frame_rate", frame_rate, 0.001, 10000)
-        require_range("data.window", window, 1)
+        require_range("data.cache_views", cache_views, 0, 1000)
+        require(
+            augment or not cache_views, "data.cache_views needs an augmentation. Add --data.augment Augment."
+        )
         require_range("data.white_level", white_level, 1)
         self.label_kind, self.tables = (
             label_kind,
@@ -96,7 +116,9 @@ class VideoData(DataModule):
         self.whole_picture, self.fps, self.frame_rate, self.window = whole_picture, fps, frame_rate, window
         self.background = background and plain_label(background)
         self.augment, self.cache_features, self.source = augment, cache_features, source
-        self.white_level = white_level
+        self.white_level, self.cache_views, self.transposed = white_level, cache_views, transposed
+        self.demo, self.demo_name = demo, {"timelines": "discs-1", "clips": "disc-clips-1"}[demo]
+        self.sampler = StepSampler(window, time_crop, speeds)
         self.timings: Entries | None = None
         self.cache: CachedVideos | None = None
         self.eval_batch_size = 1  # videos are scored whole, and each by itself
@@ -107,8 +129,13 @@ class VideoData(DataModule):
 
     def read(self, root: Path) -> Index:
         timed = segments.SegmentTable(self.background, self.tables, self.frame_rate)
-        known = [timed, *shared_layouts(VIDEOS, self.tables)]
-        return (self.source or recognise(root, known)).read(root)
+        known = [StepLabelFiles(self.fps), timed, *shared_layouts(VIDEOS, self.tables)]
+        index = (source := self.source or recognise(root, known)).read(root)
+        if isinstance(source, StepLabelFiles):
+            self.transposed = self._arguments["transposed"] = source.transposed  # for `predict` too
+            if "background" in index.classes and self.label_kind == "class":  # that field does not score it
+                self.background = self.background or "background"
+        return index
 
     def as_kind(self, index: Index) -> Index:
         if "spans" not in index.columns or self.label_kind == "class":
@@ -131,7 +158,8 @@ class VideoData(DataModule):
         if not isinstance(sample, np.ndarray | Tensor) or sample.ndim not in (2, 4):
             raise UserError("A video is a path, a file's bytes, (T, H, W, C) frames or (T, D) features.")
         if sample.ndim == 2:
-            np.save(stem.with_suffix(".npy"), torch.as_tensor(sample).numpy(force=True))
+            features = torch.as_tensor(sample).numpy(force=True)
+            np.save(stem.with_suffix(".npy"), features.T if self.transposed else features)
             return stem.with_suffix(".npy")
         stem.mkdir()
         for number, frame in enumerate(sample):
@@ -151,12 +179,30 @@ class VideoData(DataModule):
         arrays = [row for row in range(len(self.index)) if self._is_array(row)]
         require(len(arrays) in (0, len(self.index)), f"{self.index.roots[0]} mixes videos and .npy features.")
         if arrays:
-            readable = next((row for row in arrays if row not in self.unreadable), arrays[0])
-            spec = replace(spec, encoded=True, channels=read_features(self.index.path(readable)).shape[1])
+            readable = [row for row in arrays if row not in self.unreadable] or arrays
+            paths = [self.index.path(row) for row in readable[:: len(readable) // MEASURED + 1]]
+            spec = replace(spec, encoded=True, channels=features_width(paths, self.transposed))
+        if not dense:
+            spec = replace(spec, clip_seconds=self._usual_seconds())
         background = spec.classes.index(self.background) if dense and self.background else None
         if dense and spec.samples:  # in the unit of `count_classes`
             spec = replace(spec, samples=round(10 * sum(map(self._seconds, self.index.rows("train")))))
         return replace(spec, dense=dense, background=background)
+
+    def _usual_seconds(self) -> float | None:
+        rows, lengths = self.index.rows("train"), []
+        for row in rows[:: len(rows) // MEASURED + 1].tolist():
+            with suppress(UnreadableError):
+                lengths.append(self._timing(row, self.fps or DEFAULT_FPS)[-1, 0])
+        return float(np.median(lengths)) if lengths else None
+
+    def _timing(self, row: int, fps: float) -> Timing:
+        timing = self.timings.get(row) if self.timings else None
+        return (
+            timing_of(self.index.path(row), fps, self.frame_rate, self.transposed)
+            if timing is None
+            else timing
+        )
 
     def _seconds(self, row: int) -> float:
         timing = self.timings.get(row) if self.timings else None
@@ -181,12 +227,12 @@ class VideoData(DataModule):
         return hashes([repr(spans).encode() for spans in self.index.columns["spans"]])
 
     def write_demo(self, folder: Path) -> None:
-        from project.tasks.video.demo import write_discs
+        from project.tasks.video.demo import write_clips, write_discs
 
-        write_discs(folder)
+        (write_clips if self.demo == "clips" else write_discs)(folder)
 
     def demo_root(self, folder: Path) -> Path:
-        return folder / "segments.csv"
+        return folder if self.demo == "clips" else folder / "segments.csv"
 
     def probe(self, stage: str) -> None:
         rows = range(len(self.index))
@@ -206,6 +252,7 @@ class VideoData(DataModule):
         super().serve(model_spec, input_spec)
         self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
         self._labels: dict[int, StepLabels] = {}
+        self._array_timings: dict[int, Timing] = {}
         self._ids = dict(zip(self.index.classes, self.class_ids.tolist(), strict=False))
         if not len(self.index.rows("predict")):
             kinds = ("one label for each video", "timed segments")
@@ -224,9 +271,10 @@ class VideoData(DataModule):
             raise UnreadableError(
                 f"{path}: this model takes {'videos' if self._is_array(row) else '.npy features'}."
             )
-        timing = self.timings.get(row) if self.timings else None
-        if timing is None:
-            timing = timing_of(path, spec.fps or 1, self.frame_rate)
+        if (timing := self._array_timings.get(row)) is None:
+            timing = self._timing(row, spec.fps or 1)
+            if self._is_array(row):  # opening one takes as long as reading it
+                self._array_timings[row] = timing
         return Steps(path, timing, spec, self.white_level)
 
     def step_labels(self, row: int, steps: Steps) -> StepLabels:
@@ -264,38 +312,35 @@ class VideoData(DataModule):
     def load(self, row: int, training: bool) -> Sample:
         steps = self.steps(row)
         labels = self.step_labels(row, steps) if self.has_segments else None
-        start, stop = self._choose_window(len(steps), labels) if training else (0, len(steps))
+        chosen, view = self._draw(len(steps), labels) if training else (np.arange(len(steps)), 0)
         return {
-            "input": self._input(row, steps, start, stop, training),
-            "target": self.target(row) if labels is None else torch.from_numpy(labels[start:stop]),
-            "length": stop - start,
+            "input": self._input(row, steps, chosen, view, training),
+            "target": self.target(row) if labels is None else torch.from_numpy(labels[chosen]),
+            "length": len(chosen),
             "duration": steps.duration,
         }
 
-    def _choose_window(self, length: int, labels: StepLabels | None) -> tuple[int, int]:
-        """A window around a random labelled step, so that sparse labels waste no batch."""
-        window = min(self.window, length)
-        labelled = _labelled(labels) if labels is not None else ()
-        inside = int(random.choice(labelled)) if len(labelled) else random.randrange(length)
-        start = min(max(inside - random.randrange(window), 0), length - window)
-        return start, start + window
+    def _draw(self, length: int, labels: StepLabels | None) -> tuple[Rows, int]:
+        """A training sample's steps, and its cached view."""
+        chosen = self.sampler.choose(length, None if labels is None else _labelled(labels))
+        return chosen, random.randint(0, self.cache_views) if self.cache and self.cache_views else 0
 
     def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
-        if not (self.cache and self.cache.features.holds(places := self.cache.places[rows])):
+        if not self.cache or (places := self.cache.places[rows]).min() < 0:
             return None
-        whole, seeds = self.cache.lengths[places], draw.sample_seeds or []
-        starts = np.zeros_like(whole)
-        lengths = whole.clip(max=self.window) if seeds else whole
         labels = [self._kept_labels(row) for row in draw.rows] if self.has_segments else []
-        for place in np.flatnonzero(lengths < whole).tolist():
-            random.seed(seeds[place])  # for the window that `load` would choose
-            starts[place] = self._choose_window(int(whole[place]), labels[place] if labels else None)[0]
-        windows = [
-            torch.from_numpy(own[start:][:length])
-            for own, start, length in zip(labels, starts, lengths, strict=False)
-        ]
+        chosen = [np.arange(length) for length in self.cache.lengths[places]]
+        for at, seed in enumerate(draw.sample_seeds or ()):
+            if self.cache_views or not self.sampler.keeps_whole(len(chosen[at])):
+                random.seed(seed)  # for what `load` would draw
+                chosen[at], view = self._draw(len(chosen[at]), labels[at] if labels else None)
+                places[at] += view
+        if not self.cache.features.holds(places):
+            return None
+        windows = [torch.from_numpy(own[steps]) for own, steps in zip(labels, chosen, strict=False)]
+        lengths = np.array([len(steps) for steps in chosen])
         return {
-            "input": self.cache.gather(rows, starts, lengths),
+            "input": self.cache.gather(places, chosen),
             "target": pad_sequence(windows, True, BLANK) if labels else self.targets(rows),
             "length": torch.tensor(lengths),
             "host_length": lengths,
@@ -307,26 +352,14 @@ class VideoData(DataModule):
             self._labels[row] = self.step_labels(row, self.steps(row))
         return self._labels[row]
 
-    def _input(self, row: int, steps: Steps, start: int, stop: int, training: bool) -> Tensor | Steps:
+    def _input(self, row: int, steps: Steps, chosen: Rows, view: int, training: bool) -> Tensor | Steps:
         if self.model_spec.encoded:
-            features = np.array(read_features(steps.path)[start:stop], np.float32)
-            if features.shape[1] != self.model_spec.channels or not np.isfinite(features).all():
-                raise UnreadableError(
-                    f"{steps.path} must hold finite rows of {self.model_spec.channels} numbers."
-                )
-            return torch.from_numpy(features)
-        if self.cache and (cached := self.cache.get(row)) is not None:
-            return torch.tensor(cached[start:stop])
+            return load_features(steps.path, chosen, self.model_spec.channels, self.transposed)
+        if self.cache and (cached := self.cache.get(row, view)) is not None:
+            return torch.tensor(cached[chosen])
         if not training and steps.frame_count > STREAM_ABOVE:
             return steps
-        times, augment = steps.times(start, stop).ravel(), self.augment if training else None
-        if takes_whole_picture(augment):
-            roomy = replace(steps.spec, crop=SPARE)
-            frames = steps.frames(times, lambda *shape: min(shape, covering_size(shape[0], shape[1], roomy)))
-        else:
-            frames = steps.plain_frames(times)
-        assert steps.spec.size is not None
-        return steps.group(apply_augment(augment, stack_pixels(list(frames)), steps.spec.size))
+        return steps.augmented(chosen, self.augment if training else None)
 
     def collate(self, samples: list[Sample]) -> Batch:
         inputs, targets, durations = (
@@ -343,13 +376,21 @@ class VideoData(DataModule):
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
         self.cache, self.loads_quickly = None, self.model_spec.encoded
-        if self.cache_features and encoder is not None and self.augment is None:
-            self.cache, self.loads_quickly = CachedVideos(self, rows, self.steps), True
+        if self.cache_features and encoder is not None and (self.augment is None or self.cache_views):
+            self.cache = CachedVideos(self, rows, self.steps, self.augment, self.cache_views)
+            self.loads_quickly = True
             yield self.cache.job(encoder, self.frame_rate, self.white_level)
+
+    def embed(self, rows: Rows) -> Tensor | None:
+        if not (self.cache or self.model_spec.encoded):
+            return None
+        videos = ((row, self.steps(row)) for row in rows.tolist())
+        inputs = (self._input(row, own, np.arange(len(own)), 0, training=False) for row, own in videos)
+        return torch.stack([cast(Tensor, features).mean(0) for features in inputs])
 
     def loading_remedies(self) -> list[str]:
         decodes = not (self.cache or self.model_spec.encoded)
-        caching = "--data.cache_features true with --model.freeze true and --data.augment null"
+        caching = "--data.cache_features true with --model.freeze true and, to augment, --data.cache_views 4"
         return super().loading_remedies() + ([caching] if decodes else [])
 
     def strip(self, row: int, count: int = 8, height: int = 90) -> NDArray[np.uint8] | None:
@@ -358,7 +399,7 @@ class VideoData(DataModule):
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor | None]:
         steps = self.steps(row)
         if self.model_spec.encoded:
-            self._input(row, steps, 0, len(steps), training=False)
+            self.load(row, training=False)
             return {"seconds": steps.duration}, None
         for _ in steps:
             pass

@@ -26,6 +26,15 @@ def write_discs(folder: Path) -> None:
     (folder / "segments.csv").write_text("\n".join(lines) + "\n")
 
 
+def write_clips(folder: Path) -> None:
+    generator = np.random.default_rng(0)
+    for label, speed in SPEEDS.items():
+        (folder / label).mkdir()
+        for number in range(VIDEOS):
+            phases = generator.uniform(0.25, 0.75) + speed * np.linspace(-0.25, 0.25, FPS)
+            _write_video(folder / label / f"disc{number:02}.mp4", 6 + 34 * phases, generator)
+
+
 def _write_video(path: Path, radii: np.ndarray, generator: np.random.Generator) -> None:
     rows, columns = np.mgrid[:SIDE, :SIDE] - generator.uniform(44, 52, (2, 1, 1))
     ink, paper = generator.uniform(200, 255, 3), generator.uniform(0, 40, 3)

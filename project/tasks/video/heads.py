@@ -3,7 +3,7 @@
 `mask` is (B, T) and true at real steps; padding follows them. No real step's output depends on the padding.
 """
 
-from typing import Literal
+from typing import Literal, Protocol, runtime_checkable
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,16 @@ from torch import Tensor, nn
 from torch.nn.utils import rnn
 
 from project.core.errors import require, require_range
+from project.models.objectives import Objective
+from project.spec import DataSpec
+
+
+@runtime_checkable
+class Supervised(Protocol):
+    """A head that is told the classes before training, and has a loss of its own."""
+
+    def build(self, data: DataSpec) -> None: ...
+    def training_loss(self, logits: Tensor, target: Tensor, objective: Objective) -> Tensor: ...
 
 
 class PerStep(nn.Module):

@@ -17,11 +17,12 @@ from project.nets.backbone import Backbone
 from project.nets.normalize import Standardize
 from project.optim.losses import ClassWeights
 from project.spec import Batch, DataSpec, InputSpec
-from project.tasks.video.heads import DilatedConvolutions
+from project.tasks.video.heads import DilatedConvolutions, Supervised
+from project.tasks.video.steps import DEFAULT_FPS
 from project.tasks.video.timeline import SegmentScores, tag_rows, timeline_rows
-from project.tasks.video.windows import join, over_windows
+from project.tasks.video.windows import join, over_windows, slide
 
-DEFAULT_FPS = 8.0
+DEFAULT_CLIP_SECONDS = 2.0  # for a checkpoint that does not know how long its clips were
 FRAMES_AT_ONCE = 32  # in evaluation
 
 
@@ -79,6 +80,7 @@ class VideoClassifier(Task):
         self.pretrained, self.dropout = pretrained, nn.Dropout(dropout)
         self.make_head, self.reduction = head, reduction
         self.extractor_holds_still = freeze is True and not self.freezing.until_epoch
+        self.sliding_steps, self.min_seconds = 0, 0.0  # see `predict_timelines`
 
     def build(self, data: DataSpec) -> InputSpec:
         require(data.window, "VideoClassifier needs videos. Use it with VideoData.")
@@ -93,6 +95,11 @@ class VideoClassifier(Task):
         self.scaler = Standardize(width) if data.encoded or self.extractor_holds_still else nn.Identity()
         self.head, self.objective = self.make_head(width), self.make_objective(data)
         self.classifier = nn.Linear(cast(int, self.head.out_features), self.objective.width)
+        if isinstance(self.head, Supervised):
+            self.head.build(data)
+        if getattr(self.head, "sums_up", False):
+            require(not data.dense, "This head gives one label a video. Set --model.head MultiStage.")
+            nn.init.zeros_(self.classifier.weight)  # few clips never outweigh the noise of a random start
         return replace(spec, fps=spec.fps or DEFAULT_FPS)
 
     def forward(self, steps: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -127,6 +134,8 @@ class VideoClassifier(Task):
         else:
             logits = self.infer(batch)
         output = self.objective.loss(logits, batch["target"])
+        if self.training and isinstance(self.head, Supervised):
+            output["loss"] = self.head.training_loss(logits, batch["target"], self.objective)
         if self.reduction == "sum":
             output = {"loss": output["loss"] * output["weight"] / len(logits)}
         return {**output, "logits": logits}
@@ -139,8 +148,11 @@ class VideoClassifier(Task):
                 at_once = length if video.ndim == 2 else max(FRAMES_AT_ONCE // self.input_spec.clip_frames, 1)
                 video = video[:length].split(at_once)
             features = join((self.encode(piece.to(self.device)) for piece in video), length)
-            window = self.data_spec.window or length
-            results.append(over_windows(self.classify, features, window, self.objective.pool))
+            if self.sliding_steps:
+                results.append(slide(self.classify, features, self.sliding_steps))
+            else:
+                window = self.data_spec.window or length
+                results.append(over_windows(self.classify, features, window, self.objective.pool))
         return nn.utils.rnn.pad_sequence(results, batch_first=True).movedim(-1, 1)
 
     def metrics(self, training: bool) -> dict[str, Metric]:
@@ -149,16 +161,30 @@ class VideoClassifier(Task):
             metrics["segments"] = SegmentScores(self.data_spec.background)
         return metrics
 
-    def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
+    def predict_timelines(self, clip_seconds: float | None = None, min_seconds: float = 0.0) -> None:
+        """From now on predict segments of at least `min_seconds`. A model of whole clips is slid along."""
+        require(self.data_spec.label_kind != "numbers", "Numbers make no segments. Leave out timeline.")
+        require_range("clip_seconds", clip_seconds, 0.001, 86400)
+        require_range("min_seconds", min_seconds, 0, 86400)
+        self.min_seconds = min_seconds
         if not self.data_spec.dense:
+            seconds = clip_seconds or self.data_spec.clip_seconds or DEFAULT_CLIP_SECONDS
+            steps = max(round(seconds / self.step_seconds), 1)
+            self.sliding_steps = min(steps, self.data_spec.window or steps)
+
+    @property
+    def step_seconds(self) -> float:
+        return self.input_spec.clip_frames / (self.input_spec.fps or DEFAULT_FPS)
+
+    def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
+        if logits.ndim == 2:
             return super().rows(logits, batch)
-        seconds = self.input_spec.clip_frames / (self.input_spec.fps or DEFAULT_FPS)
+        to_rows = tag_rows if self.data_spec.label_kind == "tags" else timeline_rows
         videos = zip(logits, batch["length"].tolist(), batch["duration"].tolist(), strict=True)
-        classes, to_rows = (
-            self.data_spec.classes,
-            tag_rows if self.data_spec.label_kind == "tags" else timeline_rows,
-        )
-        return [to_rows(own[:, :length], classes, seconds, end) for own, length, end in videos]
+        return [
+            to_rows(own[:, :length], self.data_spec.classes, self.step_seconds, end, self.min_seconds)
+            for own, length, end in videos
+        ]
 
     def frozen_encoder(self) -> Backbone | None:
         has_one = not self.data_spec.encoded and self.freezing.holds_for_good(self.backbone)
@@ -172,8 +198,7 @@ class VideoClassifier(Task):
         if "length" in batch or "input" not in batch:
             return batch
         length = torch.full((len(batch["input"]),), batch["input"].shape[1], device=self.device)
-        seconds = length * self.input_spec.clip_frames / (self.input_spec.fps or DEFAULT_FPS)
-        return batch | {"length": length, "duration": seconds}
+        return batch | {"length": length, "duration": length * self.step_seconds}
 
     def example_input(self) -> Tensor:
         if self.data_spec.encoded:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -65,7 +66,6 @@ def read_segments(
     settings: TableSettings | None = None,
     frame_rate: float | None = None,
 ) -> Index:
-    """A row for each video. The column `spans` holds its segments, those that win an overlap last."""
     listing = Listing(open_table(table), VIDEOS, settings or TableSettings(), more=["start", "end"])
     require(
         not listing.has_values, f"{table}: a segment's label is one column of text. Give it a label column."
@@ -94,19 +94,24 @@ def read_segments(
     require(spans, f"{table} lists no segments.")
     if in_frames:
         spans = _in_seconds(table, spans, frame_rate)
+    splits, groups = [first[name].split for name in spans], [first[name].group for name in spans]
+    return index_of_spans(table, spans, splits, groups, [background] if background else [])
+
+
+def index_of_spans(
+    root: Path,
+    spans: dict[str, list[Span]],
+    splits: Sequence[str | None],
+    groups: Sequence[str] | None,
+    more_classes: Sequence[str],
+) -> Index:
+    """A row for each video. The column `spans` holds its segments, those that win an overlap last."""
     column = np.empty(len(spans), object)
     for row, found in enumerate(spans.values()):
         column[row] = sorted(found, key=lambda span: (span.start, -span.end))
-    labels = {span.label for found in column for span in found} | ({background} if background else set())
-    return Index.of(
-        table,
-        list(spans),
-        [seconds_by_label(found).most_common(1)[0][0] for found in column],
-        [first[name].split for name in spans],
-        [first[name].group for name in spans],
-        sorted(labels, key=natural_order),
-        spans=column,
-    )
+    classes = sorted({*more_classes, *(span.label for found in column for span in found)}, key=natural_order)
+    commonest = [seconds_by_label(found).most_common(1)[0][0] for found in column]
+    return Index.of(root, list(spans), commonest, splits, groups, classes, spans=column)
 
 
 def _counts_frames(table: Table) -> bool:

@@ -1,7 +1,8 @@
 """A video as the steps that a model sees: frames or clips at a fixed rate, from a file or a frame folder."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from project.core.errors import UnreadableError
+from project.core.seeds import reseed
+from project.data.augment import SPARE, apply_augment, takes_whole_picture
 from project.data.folders import FileKind, suffix_of
 from project.data.images import (
     IMAGES,
     centre,
+    covering_size,
     fitted_size,
     open_image,
     resize,
@@ -25,9 +29,11 @@ from project.data.store import file_identity
 from project.spec import InputSpec
 from project.tasks.video import decoding as video_file
 from project.tasks.video.decoding import TOLERANCE, SizeRule, Timing
+from project.tasks.video.features import read_features
 from project.tasks.video.frame_folders import count_frames, frame_files
 
 VIDEOS = FileKind("videos", frozenset([*video_file.SUFFIXES.split(), ".npy"]), IMAGES.suffixes)
+DEFAULT_FPS = 8.0
 PIECE_FRAMES = 16
 MAX_ASPECT = 16  # a thinner frame is squeezed: scaled whole, it could fill the memory
 
@@ -36,27 +42,18 @@ def video_identity(path: Path) -> object:
     return [file_identity(file) for file in frame_files(path)] if path.is_dir() else file_identity(path)
 
 
-def read_features(path: Path) -> NDArray[np.floating]:
-    """The user's own (T, D) features, memory-mapped."""
-    try:
-        features = np.atleast_2d(np.load(path, mmap_mode="r", allow_pickle=False))
-    except (OSError, ValueError, EOFError) as error:
-        raise UnreadableError(f"{path} is not a whole .npy array of numbers.") from error
-    if features.ndim != 2 or not features.size or features.dtype.kind not in "fiu":
-        raise UnreadableError(f"{path} holds {features.dtype} of shape {features.shape}, not (steps, width).")
-    return features
-
-
 def is_video_file(path: Path) -> bool:
     return not (path.is_dir() or suffix_of(path.name) == ".npy")
 
 
-def timing_of(path: Path, fps: float, frame_rate: float | None) -> Timing:
+def timing_of(path: Path, fps: float, frame_rate: float | None, transposed: bool = False) -> Timing:
     """Features are at `fps`, and so are a folder's frames unless it has a `frame_rate`."""
     if is_video_file(path):
         return video_file.read_timing(path)
     count, rate = (
-        (count_frames(path), frame_rate or fps) if path.is_dir() else (len(read_features(path)), fps)
+        (count_frames(path), frame_rate or fps)
+        if path.is_dir()
+        else (len(read_features(path, transposed)), fps)
     )
     if not count:
         raise UnreadableError(f"{path} holds no frames.")
@@ -80,11 +77,11 @@ class Steps:
     def __len__(self) -> int:
         return math.ceil(self.frame_count / self.spec.clip_frames)
 
-    def times(self, start: int = 0, stop: int | None = None) -> NDArray[np.float64]:
-        """(T, clip_frames) seconds."""
-        clip = self.spec.clip_frames
-        numbers = np.arange(start * clip, (len(self) if stop is None else stop) * clip)
-        return numbers.clip(max=self.frame_count - 1).reshape(-1, clip) / (self.spec.fps or 1)
+    def times(self, steps: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
+        """(T, clip_frames) seconds, of some steps or of all."""
+        clip, steps = self.spec.clip_frames, np.arange(len(self)) if steps is None else steps
+        numbers = steps[:, None] * clip + np.arange(clip)
+        return numbers.clip(max=self.frame_count - 1) / (self.spec.fps or 1)
 
     def middles(self) -> NDArray[np.float64]:
         """The time of each step's middle frame."""
@@ -121,6 +118,20 @@ class Steps:
         clip = self.spec.clip_frames
         return frames if clip == 1 else frames.unflatten(0, (-1, clip)).transpose(1, 2)
 
+    def augmented(self, steps: NDArray[np.int64], augment: Callable[[Tensor], Tensor] | None) -> Tensor:
+        """Some steps, whose frames are all changed alike."""
+        # A step may be repeated, and a clip's frames with it.
+        times, places = np.unique(self.times(steps).ravel(), return_inverse=True)
+        if takes_whole_picture(augment):
+            roomy = replace(self.spec, crop=SPARE)
+            frames = self.frames(times, lambda *shape: min(shape, covering_size(shape[0], shape[1], roomy)))
+        else:
+            frames = self.plain_frames(times)
+        assert self.spec.size is not None
+        decoded = list(frames)
+        pixels = stack_pixels([decoded[place] for place in places])
+        return self.group(apply_augment(augment, pixels, self.spec.size))
+
     def __iter__(self) -> Iterator[Tensor]:
         return self.pieces(PIECE_FRAMES)
 
@@ -129,3 +140,11 @@ class Steps:
         frames, clip = self.plain_frames(self.times().ravel()), self.spec.clip_frames
         while piece := list(islice(frames, max(frames_each // clip, 1) * clip)):
             yield self.group(stack_pixels(piece))
+
+    def augmented_pieces(
+        self, frames_each: int, augment: Callable[[Tensor], Tensor], seed: int
+    ) -> Iterator[Tensor]:
+        count = max(frames_each // self.spec.clip_frames, 1)
+        for start in range(0, len(self), count):
+            reseed(seed)  # so that all pieces are changed alike
+            yield self.augmented(np.arange(start, min(start + count, len(self))), augment)

@@ -1,5 +1,6 @@
 """Timelines as segments, and the scores of Lea et al. (2017) that compare them."""
 
+import math
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -26,28 +27,53 @@ def segments(labels: NDArray[np.int64]) -> list[Segment]:
     return [Segment(int(labels[start]), start, end) for start, end in pairwise(bounds)]
 
 
+def likeliest(scores: NDArray[np.float64], least: int) -> NDArray[np.int64]:
+    """The labels with the highest sum of (T, K) scores, among those whose segments have `least` steps."""
+    least, sums = min(least, len(scores)), np.cumsum([np.zeros_like(scores[0]), *scores], axis=0)
+    best = np.full(sums.shape, -np.inf)  # of the first t steps, if they end in a whole segment of class k
+    best[0], is_new = 0, np.zeros(sums.shape, bool)
+    for end in range(least, len(sums)):
+        new = best[end - least].max() + sums[end] - sums[end - least]
+        longer = best[end - 1] + scores[end - 1]
+        best[end], is_new[end] = np.maximum(new, longer), new >= longer
+    labels, end, label = np.empty(len(scores), np.int64), len(scores), best[-1].argmax()
+    while end:
+        start = end - least if is_new[end, label] else end - 1
+        labels[start:end] = label
+        end, label = start, best[start].argmax() if is_new[end, label] else label
+    return labels
+
+
 def timeline_rows(
-    logits: Tensor, classes: list[str], step_seconds: float, duration: float
+    logits: Tensor, classes: list[str], step_seconds: float, duration: float, min_seconds: float = 0.0
 ) -> list[dict[str, Any]]:
     """One video's (K, T) logits as lines of a predictions file."""
-    confidences, labels = (values.cpu().numpy() for values in logits.float().softmax(0).max(0))
+    chances = logits.float().softmax(0).cpu().numpy()
+    labels = chances.argmax(0)
+    if min_seconds and (whole := min(int(duration / step_seconds + 1e-6), len(labels))):
+        scores = logits[:, :whole].cpu().double().log_softmax(0).nan_to_num().T.numpy()
+        labels[:whole] = likeliest(scores, max(math.ceil(min_seconds / step_seconds - 1e-6), 1))
+        labels[whole:] = labels[whole - 1]  # a last step that the video does not fill
     return [
         {
             "start": start * step_seconds,
             "end": min(end * step_seconds, duration),
             "label": classes[label],
-            "confidence": float(confidences[start:end].mean()),
+            "confidence": float(chances[label, start:end].mean()),
         }
         for label, start, end in segments(labels)
     ]
 
 
-def tag_rows(logits: Tensor, tags: list[str], step_seconds: float, duration: float) -> list[dict[str, Any]]:
+def tag_rows(
+    logits: Tensor, tags: list[str], step_seconds: float, duration: float, min_seconds: float = 0.0
+) -> list[dict[str, Any]]:
     """Each tag's segments, by their starts. A video without any has one line with an empty label."""
+    pairs = torch.stack([torch.zeros_like(logits), logits], 1).cpu()
     rows = [
         row
-        for tag, own in zip(tags, logits.cpu(), strict=True)
-        for row in timeline_rows(torch.stack([torch.zeros_like(own), own]), ["", tag], step_seconds, duration)
+        for tag, pair in zip(tags, pairs, strict=True)
+        for row in timeline_rows(pair, ["", tag], step_seconds, duration, min_seconds)
     ]
     found = sorted((row for row in rows if row["label"]), key=lambda row: row["start"])
     return found or [min(rows, key=lambda row: row["confidence"])]
