@@ -39,7 +39,7 @@ def test_only_the_chosen_tasks_come_with_what_is_theirs(birds, long_name):
     for pattern in ("*/tasks/*/", "docs/tasks/*"):
         assert names(birds, pattern) == {"image"}
         assert names(long_name, pattern) == {"video", "segmentation"}
-    assert names(birds, "configs/*.yaml") == {"image", "finetune"}
+    assert names(birds, "configs/*.yaml") == {"image", "finetune", "finetune_all"}
     assert names(birds, "configs/recipes/*") == {"resnet50_imagenet"}
     assert names(long_name, "configs/recipes/*") == {"video_regimes", "deeplab_climate"}
     assert names(birds, "notebooks/*") == {"compare", "mistakes"}

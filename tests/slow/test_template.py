@@ -18,6 +18,7 @@ SHORT = "--data.image_size 32 --trainer.max_steps 2 --trainer.limit_val_batches 
 INPUTS = {
     "image": lambda: make.picture("photo.png"),
     "finetune": lambda: make.picture("photo.png"),
+    "clips": lambda: make.video("clip.mp4", make.numbered_frames(20)),
     "video": lambda: make.video("clip.mp4", make.numbered_frames(20)),
     "segmentation": lambda: make.picture("photo.png"),
 }

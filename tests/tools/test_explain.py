@@ -10,7 +10,8 @@ from project.spec import DataSpec
 from project.tools.explain import heat_maps, last_spatial_layer
 from tests.run import cli
 
-VIT = {"img_size": (32, 48), "patch_size": 8, "embed_dim": 16, "depth": 2, "num_heads": 2, "num_classes": 0}
+# With more blocks, a net may carry the mark to other patches before it reads it.
+VIT = {"img_size": (32, 48), "patch_size": 8, "embed_dim": 16, "depth": 1, "num_heads": 2, "num_classes": 0}
 VIT |= {"init_values": None}
 
 

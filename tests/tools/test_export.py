@@ -29,7 +29,7 @@ def test_onnx_runtime_alone_gives_the_predictors_answer(trained, photos):
     assert np.exp(logits).max() / np.exp(logits).sum() == pytest.approx(row["confidence"], abs=1e-5)
 
 
-@pytest.mark.parametrize("head", ["DilatedConvolutions", "Recurrent", "Pooling"])
+@pytest.mark.parametrize("head", ["DilatedConvolutions", "Recurrent", "Pooling", "MultiStage"])
 def test_a_video_model_takes_any_number_of_frames(timelines, head):
     if head == "Recurrent" and torch.__version__ < "2.14":
         pytest.skip("older exporters fix a recurrent layer's number of steps")

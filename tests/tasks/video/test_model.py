@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,15 @@ import torch.nn.functional as F
 
 from project import Predictor
 from project.models import VideoClassifier
-from project.nets import DilatedConvolutions, PerStep, Pooling, Recurrent
+from project.nets import (
+    AttentionPooling,
+    DilatedConvolutions,
+    Motion,
+    MultiStage,
+    PerStep,
+    Pooling,
+    Recurrent,
+)
 from project.spec import BLANK, DataSpec
 from project.tasks.video.timeline import SegmentScores
 from tests import make
@@ -31,10 +40,18 @@ def built(dense=True, window=100, **options):
     return model.eval()
 
 
-@pytest.mark.parametrize("dense", [True, False])
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize(
+    ("head", "dense"),
+    [
+        *product(HEADS, [True, False]),
+        *product([Motion, partial(Motion, attention=True), AttentionPooling], [False]),
+        (MultiStage, True),
+    ],
+)
 def test_padding_changes_no_output(head, dense):
     model, features = built(dense, head=head), torch.randn(2, 30, 6)
+    for weight in model.parameters():  # some start at 0
+        weight.data += 0.01 * torch.randn_like(weight)
     padded = model(features, torch.arange(30) < torch.tensor([[30], [11]]))
     alone = model(features[1:, :11])[0]
     torch.testing.assert_close(padded[1, :, :11] if dense else padded[1], alone, atol=1e-5, rtol=1e-4)
