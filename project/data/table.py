@@ -35,6 +35,7 @@ SYNONYMS = {  # those of an earlier text beat those of a later one
         "endframe endingframe frameend stopframe lastframe",
     ],
 }
+THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2},[0-9]{3}\s*")  # or a decimal comma
 _TIME = re.compile(r"(?:(?:([0-9]+):)?([0-9]+):)?([0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)\s*s?")
 Row = tuple[int, list[str]]  # a line number, and the cells
 
@@ -46,6 +47,7 @@ class Table:
     path: Path
     header: list[str]
     rows: Callable[[], Iterator[Row]]
+    delimiter: str = ""
 
     def place(self, name: str) -> int:
         """Where the column is that has this name or a synonym, or -1."""
@@ -93,9 +95,8 @@ def open_table(path: Path, expected: Sequence[str] = ("path", "label")) -> Table
         keys = list(dict.fromkeys(key for _, record in _records(path) for key in record))
         return Table(path, keys, partial(_json_rows, path, keys))
     delimiter, line_number, header = _find_header(path, expected)
-    return Table(
-        path, [cell.strip() for cell in header], partial(_body, path, delimiter, line_number, header)
-    )
+    rows = partial(_body, path, delimiter, line_number, header)
+    return Table(path, [cell.strip() for cell in header], rows, delimiter)
 
 
 def read_rows(path: Path, delimiter: str | None = None) -> Iterator[tuple[int, list[str]]]:

@@ -6,9 +6,13 @@ import pytest
 
 from project import UserError
 from project.data import Index
+from project.data.images import IMAGES
 from project.data.labels import as_kind, warn_of_other_kind
+from project.data.sources.manifest import Manifest
+from project.data.sources.source import TableSettings
 from project.data.splits import assign_splits
 from tests import make
+from tests.data.listed import touch, write
 from tests.run import fit
 
 
@@ -51,6 +55,22 @@ def test_text_may_be_numbers():
     assert as_kind(labelled(["10", "-2,5", "1e3"]), "numbers").values.tolist() == [[10], [-2.5], [1000]]
     with pytest.raises(UserError, match=r"1.png is 'nan', which is no number"):
         as_kind(labelled(["1", "nan"]), "numbers")
+
+
+def test_a_comma_that_may_set_off_thousands_is_not_taken_for_a_decimal_one(in_own_folder):
+    def prices(first, second, between=","):
+        lines = [("path", "price"), ("a.jpg", f'"{first}"'), ("b.jpg", f'"{second}"')]
+        table = write("list.csv", *map(between.join, lines))
+        return Manifest(IMAGES, TableSettings("numbers")).read(table).values[:, 0].tolist()
+
+    touch("a.jpg", "b.jpg")
+    with pytest.raises(
+        UserError, match="price such as 1,250, the comma could be decimal or set off thousands"
+    ):
+        prices("950", "1,250")
+    assert prices("950", "1250") == [950, 1250]
+    assert prices("9,5", "1,250") == prices("1,250", "9,5")[::-1] == [9.5, 1.25]
+    assert prices("950", "1,250", ";") == [950, 1.25]
 
 
 def test_joined_lists_keep_each_tag_under_its_name():

@@ -14,7 +14,7 @@ from project.data.folders import SPLIT_NAMES, FileKind
 from project.data.index import Index
 from project.data.sources.finder import FileFinder
 from project.data.sources.source import TableSettings
-from project.data.table import Table, parse_number
+from project.data.table import THOUSANDS, Table, parse_number
 
 log = logging.getLogger(__name__)
 MARKS = {"0": 0.0, "0.0": 0.0, "false": 0.0, "1": 1.0, "1.0": 1.0, "true": 1.0}
@@ -54,6 +54,7 @@ class Listing:
         self.labels = named or _label_columns(table, [self.paths, *taken])
         self.headings = [plain_label(table.header[place]) for place in self.labels]
         self.has_values = len(self.labels) > 1 or settings.label_kind == "numbers"
+        self._doubtful: dict[str, str] = {}  # for each heading, a cell whose comma no other cell explains
         require(
             len(set(self.headings)) == len(self.labels), f"{table.path}: two label columns have one name."
         )
@@ -89,6 +90,12 @@ class Listing:
                 complain(f"{path}, row {number}: the split is {declared!r}, not train, val or test.")
             elif values is not None:
                 yield Line(number, name, label, values, split, plain_label(group).strip(), cells[count:])
+        for heading, cell in self._doubtful.items():
+            if cell:
+                complain(
+                    f"{path}: in a {heading} such as {cell}, the comma could be decimal or set off thousands. "
+                    "Save the column without commas: with decimal points, and no thousands separator."
+                )
         spellings = Counter(label for label in labels.values() if label)
         if merged := [
             repr(raw) for raw, label in labels.items() if spellings[label] > 1 and raw != raw.strip()
@@ -100,6 +107,10 @@ class Listing:
             return ()
         values = []
         for heading, cell in zip(self.headings, cells, strict=True):
+            if "," in cell and self.table.delimiter != ";":  # semicolons go with decimal commas
+                self._doubtful[heading] = (
+                    self._doubtful.get(heading, cell) if THOUSANDS.fullmatch(cell) else ""
+                )
             try:
                 values.append(MARKS[mark] if (mark := cell.strip().lower()) in MARKS else parse_number(cell))
             except ValueError:

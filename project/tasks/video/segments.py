@@ -16,7 +16,7 @@ from project.core.text import natural_order
 from project.data.index import Index
 from project.data.sources.listing import Line, Listing
 from project.data.sources.source import Source, TableSettings
-from project.data.table import TABLE_SUFFIXES, Table, is_heading, open_table, parse_time
+from project.data.table import TABLE_SUFFIXES, THOUSANDS, Table, is_heading, open_table, parse_time
 from project.spec import BLANK
 from project.tasks.video.decoding import read_timing
 from project.tasks.video.steps import VIDEOS, is_video_file
@@ -75,8 +75,11 @@ def read_segments(
     spans: dict[str, list[Span]] = {}
     for line in listing.lines():
         where, earlier = f"{table}, row {line.number}", first.setdefault(line.name, line)
+        cells = (
+            cell.replace(",", "") if in_frames and THOUSANDS.fullmatch(cell) else cell for cell in line.more
+        )
         try:
-            start, end = map(parse_time, line.more)
+            start, end = map(parse_time, cells)
         except ValueError as error:
             complain(f"{where}: {error}.")
             continue

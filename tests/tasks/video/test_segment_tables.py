@@ -56,6 +56,12 @@ def test_frame_numbers_of_a_folder_need_its_rate():
     assert spans(frame_rate=5) == HALVES
 
 
+def test_a_comma_in_a_frame_number_sets_off_thousands():
+    touch("a/1.jpg")
+    table("video,start_frame,end_frame,label", '0,"1,000"', '"1,000","2,000"')
+    assert spans(frame_rate=1000) == HALVES
+
+
 def test_a_start_without_an_end_makes_no_timeline(caplog):
     assert not SegmentTable().recognises(write("list.csv", "video,start_timestamp,label"))
     assert "'start_timestamp' is ignored" in caplog.text
