@@ -1,5 +1,6 @@
 """Finding samples and splits in folders."""
 
+import hashlib
 import logging
 import os
 import re
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from project.core.errors import UserError, some
+from project.core.files import reading
 from project.core.text import natural_order
 
 log = logging.getLogger(__name__)
@@ -88,6 +90,16 @@ def walk(
         others.update(end or "no extension" for end in suffixes if end not in kind.suffixes)
     for child in _subfolders(found, (*above, folder)):
         yield from walk(child, kind, others, (*above, folder), f"{prefix}{child.name}/")
+
+
+def content_digest(sample: Path) -> bytes | None:
+    """Of a file, or of all the files in a folder. None if there is none."""
+    paths = [Path(entry.path) for entry in entries(sample)] if sample.is_dir() else [sample]
+    files, digest = [path for path in paths if path.is_file()], hashlib.blake2b()
+    for file in files:
+        with reading(file), file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha1").digest())
+    return digest.digest() if files else None
 
 
 def warn_of_others(root: Path, kind: FileKind, others: Counter[str]) -> None:

@@ -2,15 +2,16 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from project.core.errors import UserError, require, some
-from project.core.text import natural_order
-from project.data.index import Index
+from project.core.text import natural_order, plain_label
+from project.data.index import Index, Rows
 from project.data.table import parse_number
 from project.spec import BLANK, DataSpec, LabelKind
 
@@ -139,11 +140,19 @@ def require_same_kind(index: Index, kind: LabelKind, model: DataSpec) -> None:
         require_same_numbers(index.classes, model.classes, index.roots[0])
 
 
-def require_variety(index: Index) -> None:
-    """Refuse tags or numbers from which nothing can be learned."""
-    require(index.classes, f"{index.roots[0]} has no tags.")
-    if index.values is not None and len(values := index.values[index.rows("train")]):
-        require((values != values[0]).any(), f"All training samples of {index.roots[0]} have the same label.")
+def class_ids(index: Index, model: DataSpec, count_all: Callable[[], Rows]) -> Rows:
+    """The model's number for each of the index's classes, and last BLANK, so that it maps to itself."""
+    exact = {name: number for number, name in enumerate(model.classes)}
+    # A checkpoint may spell a class with a no-break space, which the readers make an ordinary one.
+    known = model.aliases | {plain_label(name): number for name, number in exact.items()} | exact
+    if not known.keys() >= set(index.classes):
+        unknown = [name for name in compress(index.classes, count_all()) if name not in known]
+        require(
+            not unknown,
+            f"The model does not know the classes {some(unknown)} of {index.roots[0]}. "
+            f"It knows {some(model.classes)}.",
+        )
+    return np.array([*(known.get(name, BLANK) for name in index.classes), BLANK])
 
 
 def with_statistics(spec: DataSpec, kind: LabelKind, index: Index) -> DataSpec:

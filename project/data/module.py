@@ -1,6 +1,5 @@
 """What all data modules share: from a root to an index with splits, and from that to loaders."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -17,15 +16,14 @@ from torch.utils.data import DataLoader
 from project.core import ranks
 from project.core.construct import Recorded
 from project.core.errors import SharedError, UserError, complain, require, require_range, some
-from project.core.files import atomic_folder, default_cache_dir, expand, reading
+from project.core.files import atomic_folder, default_cache_dir, expand
 from project.core.machine import available_cores
 from project.core.roles import Roles
 from project.core.seeds import reseed, run_seed
-from project.core.text import plain_label
-from project.data import labels, splits
+from project.data import checks, labels, splits
 from project.data.encoder import Encoder
 from project.data.fill import FillCaches
-from project.data.folders import entries
+from project.data.folders import content_digest
 from project.data.gather import CachedArray, keep_resident
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows, spread
 from project.data.loader import Batches, Sample, make_loader, stack, suitable_workers
@@ -203,14 +201,7 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def digest(self, row: int) -> bytes | None:
         """For `check`: equal for samples whose files are identical."""
-        path, digest = self.index.path(row), hashlib.blake2b()
-        files = (
-            [Path(e.path) for e in entries(path) if e.is_file()] if path.is_dir() else [path] * path.is_file()
-        )
-        for file in files:
-            with reading(file), file.open("rb") as content:
-                digest.update(hashlib.file_digest(content, "sha1").digest())
-        return digest.digest() if files else None
+        return content_digest(self.index.path(row))
 
     def embed(self, rows: Rows) -> torch.Tensor | None:
         """(N, D) features by which near-twins are found, if they can be had cheaply, as from a cache."""
@@ -261,15 +252,16 @@ class DataModule(Recorded, pl.LightningDataModule):
             self.index.splits[self.index.splits == UNASSIGNED] = SPLITS.index(STAGE_SPLITS[stage][0])
 
     def _follow_record(self, stage: str) -> None:
-        before = self.count_classes(np.arange(len(self.index)))
+        before = self._count_all()
         self.index, record = apply_record(self.index, self.label_hashes(), self._records)
         # A class that only the new samples have is left out with them.
-        counts = zip(self.index.classes, before, self.count_classes(np.arange(len(self.index))), strict=True)
+        counts = zip(self.index.classes, before, self._count_all(), strict=True)
         self.index = self.index.with_classes([name for name, was, now in counts if now or not was])
-        is_own = record.labels is not None or self.sharding.same_files_everywhere
-        for split in STAGE_SPLITS[stage] if is_own else ():
-            if gone := int((record.splits == SPLITS.index(split)).sum()) - len(self.index.rows(split)):
-                log.warning(f"{gone} of the run's {split} samples are gone, so results will differ.")
+        if record.labels is not None or self.sharding.same_files_everywhere:  # it is this machine's record
+            record.warn_of_lost(self.index, STAGE_SPLITS[stage])
+
+    def _count_all(self) -> Rows:
+        return self.count_classes(np.arange(len(self.index)))
 
     def _read_roots(self) -> Index:
         index = self._read_root(self.root or self._demo(), "data.root")
@@ -308,26 +300,23 @@ class DataModule(Recorded, pl.LightningDataModule):
         self._require_split("train")
         classes = self.spec.classes
         if self.label_kind != "class":
-            labels.require_variety(self.index)
-            require(
-                not self.balanced or self.label_kind == "tags",
-                "data.balanced needs classes or tags. Unset it.",
-            )
+            checks.require_variety(self.index)
         elif len(classes) < 2:
             complain(f"{self.index.roots[0]} has only the class {some(classes)}. At least two are needed.")
+        require(
+            not self.balanced or self.label_kind != "numbers",
+            "data.balanced needs classes or tags. Unset it.",
+        )
         train = self.count_classes(self.index.rows("train"))
         if self.sharding.same_files_everywhere:
-            splits.require_learnable(self.index, train, self.count_classes(self.index.rows("val")))
-        splits.warn_of_odd_classes(self.index.classes, train, self.count_classes(np.arange(len(self.index))))
+            checks.require_learnable(self.index, train, self.count_classes(self.index.rows("val")))
+        checks.warn_of_odd_classes(self.index.classes, train, self._count_all())
+        checks.warn_of_shared_groups(self.index)
         _, fold, folds, _ = self._split_settings
         if folds:
             log.warning(
                 f"This run is only fold {fold} of {folds}, and the others may score differently."
                 f" To train them all, use sweep --folds {folds}."  # needs: full
-            )
-        if leaking := splits.shared_groups(self.index):
-            log.warning(
-                f"These groups are in more than one split, which flatters the scores: {some(leaking)}."
             )
 
     # From the index to batches.
@@ -336,22 +325,9 @@ class DataModule(Recorded, pl.LightningDataModule):
         """Learn what the model needs, and match our classes to its own by name."""
         self.model_spec, self.input_spec, self._serves_task = model_spec, input_spec, True
         self._is_resident = False
-        ours = self.index.classes
-        if ours:
+        if self.index.classes:
             labels.require_same_kind(self.index, self.label_kind, model_spec)
-        exact = {name: number for number, name in enumerate(model_spec.classes)}
-        # A checkpoint may spell a class with a no-break space, which the readers make an ordinary one.
-        known = model_spec.aliases | {plain_label(name): number for name, number in exact.items()} | exact
-        numbers = [known.get(name, BLANK) for name in ours]
-        self.class_ids = np.array([*numbers, BLANK])  # so that BLANK maps to itself
-        if BLANK in numbers:
-            present = self.count_classes(np.arange(len(self.index))) > 0
-            unknown = [name for name, used in zip(ours, present, strict=True) if used and name not in known]
-            require(
-                not unknown,
-                f"The model does not know the classes {some(unknown)} of {self.index.roots[0]}. "
-                f"It knows {some(model_spec.classes)}.",
-            )
+        self.class_ids = labels.class_ids(self.index, model_spec, self._count_all)
 
     def target(self, row: int) -> int | torch.Tensor:
         """A sample's label, as the model numbers its classes; or its tags or numbers, in its order."""

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,11 @@ class Record:
         if (places < 0).all() and self.folder:  # the files may have moved, and their table been updated
             places = self._find(_identities(index, _common_folder(index), self.folder))
         return places
+
+    def warn_of_lost(self, index: Index, splits: Sequence[str]) -> None:
+        for split in splits:
+            if gone := int((self.splits == SPLITS.index(split)).sum()) - len(index.rows(split)):
+                log.warning(f"{gone} of the run's {split} samples are gone, so results will differ.")
 
     def _find(self, identities: Rows) -> Rows:
         order = np.argsort(self.identities, kind="stable")

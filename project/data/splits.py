@@ -4,7 +4,6 @@ import csv
 import io
 import logging
 import warnings
-from collections import defaultdict
 from fractions import Fraction
 from math import ceil
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from project.core.errors import complain, require, some
+from project.core.errors import require
 from project.core.text import escape_cell
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows
 
@@ -97,41 +96,6 @@ def _fold(labels: Rows, groups: Rows, fold: int, num_folds: int, seed: int) -> R
             if all(map(len, folds)):  # stratifying a few groups can leave a fold empty
                 break
     return folds[fold]
-
-
-def require_learnable(index: Index, train: Rows, val: Rows) -> None:
-    """From how often each class occurs in the two splits."""
-    if val.any() and not (train * val).any():
-        trained, judged = (
-            some([name for name, n in zip(index.classes, own, strict=True) if n]) for own in (train, val)
-        )
-        complain(
-            f"{index.roots[-1]}: no validation sample has a class that training has. Training has {trained}; "
-            f"validation has {judged}. Label both alike. Or name the training samples alone as --data.root, "
-            "and a share of them is held out."
-        )
-
-
-def warn_of_odd_classes(classes: list[str], train_counts: Rows, other_counts: Rows) -> None:
-    untrained = [
-        name
-        for name, seen, judged in zip(classes, train_counts, other_counts, strict=True)
-        if judged and not seen
-    ]
-    if untrained:
-        log.warning(f"These classes are only in val or test, so they cannot be learned: {some(untrained)}.")
-    alike = defaultdict(list)
-    for name in classes:
-        alike["".join(name.casefold().split())].append(repr(name))
-    if twins := [" and ".join(names) for names in alike.values() if len(names) > 1]:
-        log.warning(f"These classes differ only in case or spaces, and are kept apart: {some(twins)}.")
-
-
-def shared_groups(index: Index) -> list[str]:
-    """The groups that have samples in more than one split."""
-    members = [set(index.groups[index.rows(split)].tolist()) - {b""} for split in SPLITS[:3]]
-    shared = members[0] & members[1] | members[0] & members[2] | members[1] & members[2]
-    return sorted(group.decode(errors="replace") for group in shared)
 
 
 def with_validation_set(index: Index, held_out: Index) -> Index:

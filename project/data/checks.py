@@ -1,0 +1,47 @@
+"""What would make a run hopeless, or flatter its scores, as far as the index shows it."""
+
+import logging
+from collections import defaultdict
+
+from project.core.errors import complain, require, some
+from project.data.index import SPLITS, Index, Rows
+
+log = logging.getLogger(__name__)
+
+
+def require_variety(index: Index) -> None:
+    """Refuse tags or numbers from which nothing can be learned."""
+    root = index.roots[0]
+    require(index.classes, f"{root} has no tags.")
+    if index.values is not None and len(values := index.values[index.rows("train")]):
+        require((values != values[0]).any(), f"All training samples of {root} have the same label.")
+
+
+def require_learnable(index: Index, train: Rows, val: Rows) -> None:
+    """From how often each class occurs in the two splits."""
+    if val.any() and not (train * val).any():
+        trained, judged = (
+            some([name for name, n in zip(index.classes, own, strict=True) if n]) for own in (train, val)
+        )
+        complain(
+            f"{index.roots[-1]}: no validation sample has a class that training has. Training has {trained}; "
+            f"validation has {judged}. Label both alike. Or name the training samples alone as --data.root, "
+            "and a share of them is held out."
+        )
+
+
+def warn_of_odd_classes(classes: list[str], train_counts: Rows, all_counts: Rows) -> None:
+    counts = zip(classes, train_counts, all_counts, strict=True)
+    if untrained := [name for name, trained, present in counts if present and not trained]:
+        log.warning(f"These classes are only in val or test, so they cannot be learned: {some(untrained)}.")
+    alike = defaultdict(list)
+    for name in classes:
+        alike["".join(name.casefold().split())].append(repr(name))
+    if twins := [" and ".join(names) for names in alike.values() if len(names) > 1]:
+        log.warning(f"These classes differ only in case or spaces, and are kept apart: {some(twins)}.")
+
+
+def warn_of_shared_groups(index: Index) -> None:
+    train, val, test = (set(index.groups[index.rows(split)].tolist()) - {b""} for split in SPLITS[:3])
+    if shared := sorted(group.decode(errors="replace") for group in train & val | train & test | val & test):
+        log.warning(f"These groups are in more than one split, which flatters the scores: {some(shared)}.")
