@@ -44,10 +44,8 @@ class BatchBar(pl.Callback):
     def on_predict_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
         total = sum([*trainer.num_val_batches, *trainer.num_test_batches, *trainer.num_predict_batches])
         known = int(total) if math.isfinite(total) else None
-        self._report, self._done = (
-            self._open.enter_context(counting("Batches", known, trainer.is_global_zero)),
-            0,
-        )
+        self._report = self._open.enter_context(counting("Batches", known, trainer.is_global_zero))
+        self._done = 0
 
     def on_predict_batch_end(self, *args: object, **kwargs: object) -> None:
         self._done += 1

@@ -92,11 +92,8 @@ class Checkpoints(Checkpoint):
             raise
         rank = [sign * value, -metric_value(trainer, loss, "checkpoint") if loss else 0.0]
         # From the value, since the direction may have been another when the best was found.
-        to_beat = (
-            [sign * self.best["value"], self.best["rank"][1]]
-            if self.best.get("monitor") == self.monitor
-            else None
-        )
+        has_best = self.best.get("monitor") == self.monitor
+        to_beat = [sign * self.best["value"], self.best["rank"][1]] if has_best else None
         if not math.isnan(value) and (to_beat is None or rank > to_beat):
             place = {"step": step_taken(trainer), "epoch": trainer.current_epoch + 1}
             self.best = {"monitor": self.monitor, "value": value, "rank": rank, **place}
@@ -149,8 +146,9 @@ class Checkpoints(Checkpoint):
         ranks.barrier()  # nobody may leave before the files are whole
 
     def _prune(self) -> None:
-        for path in periodic_checkpoints(self.folder)[self.keep :] if self.keep is not None else ():
-            path.unlink(missing_ok=True)
+        if self.keep is not None:
+            for path in periodic_checkpoints(self.folder)[self.keep :]:
+                path.unlink(missing_ok=True)
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best}

@@ -115,6 +115,5 @@ def _share_without_steps(trainer: pl.Trainer) -> float:
             spent = timer.time_elapsed()
             return ranks.maximum(round(1e9 * min(spent / (spent + left), 1))) / 1e9  # one clock for all
     epochs = trainer.max_epochs or -1
-    return (
-        trainer.current_epoch / epochs if epochs > 0 else 0.0
-    )  # a run without an end stays at its beginning
+    # A run without an end stays at its beginning.
+    return trainer.current_epoch / epochs if epochs > 0 else 0.0

@@ -47,9 +47,8 @@ class Throughput(pl.Callback):
         self._busy += time.perf_counter() - self._batch_started
         self._samples += count_samples(batch)
         self._steps += ends_step(trainer, batch_idx)
-        self._warmed_up = self._warmed_up or self._clocks(
-            trainer
-        )  # the first batch starts workers and compiles
+        if self._warmed_up is None:  # the first batch starts workers and compiles
+            self._warmed_up = self._clocks(trainer)
         if row_ends:
             seconds, wait = self._since(trainer, self._row_started)
             values = {

@@ -95,9 +95,8 @@ def _class_table(per_class: dict[str, dict[str, float]]) -> str:
 
     shown, note = list(per_class), ""
     if len(shown) > MAX_LISTED_CLASSES:
-        shown = sorted(shown, key=lambda name: per_class[name].get("f1", per_class[name].get("r2", 0)))[
-            :MAX_LISTED_CLASSES
-        ]
+        shown.sort(key=lambda name: per_class[name].get("f1", per_class[name].get("r2", 0)))
+        shown = shown[:MAX_LISTED_CLASSES]
         note = f"\nThese are the worst of {len(per_class):,} classes; --output holds all."
     rows = [[printable(name), *(cell(*item) for item in per_class[name].items())] for name in shown]
     return format_table([["class", *per_class[shown[0]]], *rows]) + note

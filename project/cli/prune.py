@@ -59,9 +59,8 @@ class Pruner:
         return "" if self.lacks(found[0]) else found[0]
 
     def _lines(self, text: str) -> str:
-        pattern = (
-            r"(?m)(?:^ *#.*\n)*^.*\n(?:\t.*\n)*"  # a line, with its comment and, in a Makefile, its recipe
-        )
+        # A line, with its comment and, in a Makefile, its recipe.
+        pattern = r"(?m)(?:^ *#.*\n)*^.*\n(?:\t.*\n)*"
         return re.sub(r"\n{3,}", "\n\n", re.sub(pattern, self._unless_lacking, text)).rstrip() + "\n"
 
     def _imports(self, tree: ast.Module) -> Iterator[tuple[ast.stmt, str]]:

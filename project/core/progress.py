@@ -74,9 +74,8 @@ def steps_per_epoch(trainer: pl.Trainer) -> int:
 def global_batch_size(trainer: pl.Trainer, batch: object) -> int:
     """The samples behind one step, on all processes together. `batch` tells, if the loader does not."""
     loader = trainer.train_dataloader
-    size = getattr(loader, "batch_size", None) or getattr(
-        getattr(loader, "sampler", None), "batch_size", None
-    )
+    sampler = getattr(loader, "sampler", None)
+    size = getattr(loader, "batch_size", None) or getattr(sampler, "batch_size", None)
     return (size or count_samples(batch)) * trainer.world_size * trainer.accumulate_grad_batches
 
 

@@ -18,9 +18,8 @@ def arguments_with(role: Role, cls: type) -> set[str]:
     """The arguments that a class, or one of its bases, gives this role."""
     tables = [vars(base).get("argument_roles", {}) for base in cls.__mro__]
     names = {name for table in tables for name, roles in table.items() if role in roles}
-    listed = (
-        getattr(cls, role, ()) if role in ("adjustable", "fixed") else ()
-    )  # `fixed = ("width",)` works too
+    # `fixed = ("width",)` works too.
+    listed = getattr(cls, role, ()) if role in ("adjustable", "fixed") else ()
     return names | set(listed if isinstance(listed, tuple | list) else ())
 
 

@@ -32,9 +32,8 @@ SAFE_LAYERS = [
     "Sequential",
     "SiLU",
 ]
-SAFE_LOSSES = [
-    name for name in torch.nn.modules.loss.__all__ if "WithDistance" not in name
-]  # that takes code
+# The triplet loss with a distance takes code.
+SAFE_LOSSES = [name for name in torch.nn.modules.loss.__all__ if "WithDistance" not in name]
 SAFE_OPTIMIZERS = [
     "ASGD",
     "Adadelta",

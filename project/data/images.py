@@ -219,8 +219,6 @@ def _from_array(values: NDArray[np.generic], white_level: int | None) -> Image.I
         f"from 0 to 1. This is {values.dtype}, with its channels last of shape {values.shape}.",
     )
     values = values[..., 0] if values.shape[2:] == (1,) else values
-    return (
-        Image.fromarray(values)
-        if values.itemsize == 1
-        else scaled(values.astype(np.uint16), white_level or FULL)
-    )
+    if values.itemsize == 1:
+        return Image.fromarray(values)
+    return scaled(values.astype(np.uint16), white_level or FULL)

@@ -25,9 +25,9 @@ _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([0-9]+)""")
 def as_kind(index: Index, kind: LabelKind) -> Index:
     """For tags and numbers the result has `values`, and for classes it has none."""
     if index.values is None:
-        return {"class": lambda same: same, "tags": _tags_from_text, "numbers": _numbers_from_text}[kind](
-            index
-        )
+        if kind == "class":
+            return index
+        return _tags_from_text(index) if kind == "tags" else _numbers_from_text(index)
     if kind == "numbers":
         return index
     root, marks = index.roots[0], index.values != 0
@@ -57,9 +57,8 @@ def split_tags(texts: Sequence[str], separators: str = "".join(SEPARATORS)) -> t
             return ["".join(spellings) for spellings in _ITEM.findall(line)]
         return line.split(separator) if separator else [line]
 
-    return [
-        {tag.strip() for line in text.splitlines() for tag in tags(line)} - {""} for text in texts
-    ], separator
+    sets = [{tag.strip() for line in text.splitlines() for tag in tags(line)} - {""} for text in texts]
+    return sets, separator
 
 
 def _tags_from_text(index: Index) -> Index:
@@ -69,10 +68,8 @@ def _tags_from_text(index: Index) -> Index:
         log.info(f"{index.roots[0]}: the tags are separated by {SEPARATORS[separator]}.")
     if mixed := [name for name in names if any(mark in name for mark in ";,")]:
         log.warning(f"Each of these counts as one tag: {some(mixed)}. Use one separator throughout.")
-    places, marks = (
-        {name: place for place, name in enumerate(names)},
-        np.zeros((len(sets) + 1, len(names)), bool),
-    )
+    places = {name: place for place, name in enumerate(names)}
+    marks = np.zeros((len(sets) + 1, len(names)), bool)
     for number, found in enumerate(sets):
         marks[number, [places[name] for name in found]] = True
     return _with_tags(index, names, marks[index.labels])  # BLANK takes the last line, which has none
@@ -162,9 +159,7 @@ def with_statistics(spec: DataSpec, kind: LabelKind, index: Index) -> DataSpec:
         return replace(spec, label_kind=kind, samples=len(rows) if kind == "tags" else None)
     mean, std = index.values[rows].mean(0), index.values[rows].std(0)
     std[np.ptp(index.values[rows], axis=0) == 0] = 1
-    if coarse := [
-        name for name, ratio in zip(index.classes, abs(mean) / std, strict=True) if ratio > MAX_OFFSET
-    ]:
+    if coarse := list(compress(index.classes, abs(mean) / std > MAX_OFFSET)):
         log.warning(
             f"Float32 keeps too few digits of how these vary: {some(coarse)}. Subtract a constant from them."
         )

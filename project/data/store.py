@@ -120,9 +120,8 @@ class Store:
         return entries
 
     def free_bytes(self) -> int:
-        return shutil.disk_usage(
-            next(path for path in (self.folder, *self.folder.parents) if path.exists())
-        ).free
+        existing = next(path for path in (self.folder, *self.folder.parents) if path.exists())
+        return shutil.disk_usage(existing).free
 
     def _read_listing(self, listing: Path) -> NDArray[Any] | None:
         with suppress(OSError, ValueError, EOFError):  # what is damaged or gone is made again

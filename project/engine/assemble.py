@@ -43,15 +43,14 @@ def make_trainer(
     for name, least in LEAST.items():
         require_range(f"trainer.{name}", arguments[name], least)
     require(arguments["val_check_interval"] != 0, "trainer.val_check_interval must be above 0.")
-    relaunches = isinstance(arguments["strategy"], str) and re.search(
-        "spawn|fork|notebook", arguments["strategy"]
-    )
+    strategy = arguments["strategy"]
+    relaunches = isinstance(strategy, str) and re.search("spawn|fork|notebook", strategy)
     require(not relaunches, "trainer.strategy: only ddp can stop and resume several processes. Use that.")
     unusable = arguments["accelerator"] == "auto" and has_unusable_gpu()
     on_gpu = torch.cuda.is_available() and arguments["accelerator"] in ("auto", "gpu", "cuda")
-    if arguments["strategy"] == "ddp" and arguments["devices"] in ("auto", -1) and not on_gpu:
+    if strategy == "ddp" and arguments["devices"] in ("auto", -1) and not on_gpu:
         arguments |= {"accelerator": "cpu", "devices": 2}
-    if arguments["strategy"] == "ddp" or (arguments["strategy"] == "auto" and _is_several(arguments, on_gpu)):
+    if strategy == "ddp" or (strategy == "auto" and _is_several(arguments, on_gpu)):
         arguments["strategy"] = ExactDDP(as_list(arguments["callbacks"]))
     if unusable:
         log.warning(
@@ -60,13 +59,8 @@ def make_trainer(
         )
     has_plugin = any(isinstance(plugin, Precision) for plugin in as_list(arguments["plugins"]))
     # Only a `Task` is known to be safe under autocast, which refuses BCELoss, for example.
-    if (
-        training
-        and on_gpu
-        and arguments["precision"] is None
-        and not has_plugin
-        and isinstance(model, Scored)
-    ):
+    may_mix = training and on_gpu and isinstance(model, Scored)
+    if may_mix and arguments["precision"] is None and not has_plugin:
         arguments["precision"] = "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
     callbacks = [
         Runtime(**config["runtime"]),

@@ -60,13 +60,8 @@ class Feed:
         """Begin an epoch after `done` batches. `saved` is each process's state, if this is a resume."""
         loaders, self._fetcher, self._batch = fetcher.combined_loader, fetcher, 0
         own = saved[self.trainer.global_rank] if saved and len(saved) == self.trainer.world_size else {}
-        # In the first epoch, Lightning has just started the loaders.
-        if (
-            self.trainer.current_epoch
-            or own.get("loaders")
-            or own.get("generators")
-            or (done and self._sampler)
-        ):
+        restores = own.get("loaders") or own.get("generators") or (done and self._sampler)
+        if self.trainer.current_epoch or restores:  # Lightning has just started the first epoch's loaders
             self.seed_epoch(loaders, own.get("generators"))
             if self._sampler:
                 self._sampler.start_at(done)

@@ -141,10 +141,8 @@ class ExactEpochLoop(_TrainingEpochLoop):
             position.epoch, position.batch, position.epoch_batches = trainer.current_epoch, 0, batches
         elif batches and position.epoch_batches:
             # If the batch size has changed, go on from the same share of the epoch.
-            position.batch, position.epoch_batches = (
-                position.batch * batches // position.epoch_batches,
-                batches,
-            )
+            position.batch = position.batch * batches // position.epoch_batches
+            position.epoch_batches = batches
             if position.batch < batches:
                 position.batch -= position.batch % trainer.accumulate_grad_batches
         self.feed.start(data_fetcher, position.batch, saved and [own["feed"] for own in saved])

@@ -49,9 +49,8 @@ def merge_arguments(
         if appends:
             value = _read(value, annotation)
             added = _merge(None, value if isinstance(value, list) else [value], annotation, prefix + name)
-            merged[name] = (
-                [earlier] if is_node(earlier) else earlier if isinstance(earlier, list) else []
-            ) + added
+            kept = earlier if isinstance(earlier, list) else []
+            merged[name] = ([earlier] if is_node(earlier) else kept) + added
         else:
             merged[name] = _merge(earlier, value, annotation, prefix + name)
     return merged
@@ -70,10 +69,8 @@ def _merge(below: Any, value: Any, annotation: Any, key: str) -> Any:
     if is_node(value):
         return _merge_node(below, value, annotation, key)
     if isinstance(value, dict) and isinstance(below, list) and below and is_node(below[-1]):
-        return [
-            *below[:-1],
-            _merge_node(below[-1], value, Any, key),
-        ]  # --trainer.callbacks.KEY: the newest one
+        # --trainer.callbacks.KEY means the newest one.
+        return [*below[:-1], _merge_node(below[-1], value, Any, key)]
     if isinstance(value, dict) and is_node(below):
         return _merge_node(below, value, annotation, key)
     if isinstance(value, dict) and accepted and not schema.fits(value, annotation):
@@ -185,9 +182,8 @@ def with_defaults(value: Any, annotation: Any = Any) -> Any:
     if not is_node(value):
         return schema.with_floats(value, annotation)
     known, arguments = schema.parameters(class_of(value)), {}
-    if (
-        get_origin(annotation) is Callable
-    ):  # its owner supplies the first arguments, such as an optimizer's params
+    # Its owner supplies a callable's first arguments, such as an optimizer's params.
+    if get_origin(annotation) is Callable:
         known = dict(list(known.items())[len(get_args(annotation)[0]) :])
     for name, (_, default) in known.items():
         if (plain := _plain_default(default, class_of(value))) is not None or default is None:

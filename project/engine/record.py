@@ -39,16 +39,12 @@ class RunRecord(pl.Callback):
         checkpoint["metrics"] = newest_metrics(trainer)
         for name in ("model", "data"):
             checkpoint.setdefault(name, self.config[name])
-        for name, owner in (
-            ("hyper_parameters", model),
-            ("datamodule_hyper_parameters", datamodule_of(trainer)),
-        ):
+        owners = {"hyper_parameters": model, "datamodule_hyper_parameters": datamodule_of(trainer)}
+        for name, owner in owners.items():
             if name in checkpoint:
                 checkpoint[name] = _plain_hyperparameters(checkpoint[name], type(owner))
-        for name in checkpoint.keys() & {
-            "lr_schedulers",
-            "optimizer_states",
-        }:  # as after a LambdaLR with np.cos
+        # These hold NumPy's numbers after, say, a LambdaLR with np.cos.
+        for name in checkpoint.keys() & {"lr_schedulers", "optimizer_states"}:
             checkpoint[name] = apply_to_collection(checkpoint[name], np.generic, np.generic.item)
 
     def on_load_checkpoint(
@@ -65,10 +61,7 @@ def _plain_hyperparameters(values: dict[str, Any], owner: type) -> dict[str, Any
     """An object would make the file unsafe to load, so it is described, unless it is the default anyway."""
     parameters, plain = inspect.signature(owner).parameters, {}
     for name, value in values.items():
-        if (
-            name not in parameters
-            or value is not parameters[name].default
-            or isinstance(value, int | float | str)
-        ):
+        is_default = name in parameters and value is parameters[name].default
+        if not is_default or isinstance(value, int | float | str):
             plain[name] = tuple(describe(value)) if isinstance(value, tuple) else describe(value)
     return plain

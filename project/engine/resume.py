@@ -179,8 +179,7 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type)
 
 def is_finished(resume: Resume, config: Config) -> bool:
     at, (epochs, steps) = resume.position, (config["trainer"][name] for name in LENGTHS[:2])
-    at_limit = (epochs is not None and 0 <= epochs <= at.epoch) or 0 <= steps <= resume.checkpoint[
-        "global_step"
-    ]
+    steps_done = resume.checkpoint["global_step"]
+    at_limit = (epochs is not None and 0 <= epochs <= at.epoch) or 0 <= steps <= steps_done
     lengthened = any(f"trainer.{name}" in changes(resume, config) for name in LENGTHS)
     return (at_limit and not at.validation_due) or (at.finished and not lengthened)

@@ -108,12 +108,8 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.Node:
-        looks_like_a_number = (
-            _WHOLE.fullmatch(text) or _REAL.fullmatch(text) or text.lower() in WORDS | TRUTHS
-        )
-        return self.represent_scalar(
-            "tag:yaml.org,2002:str", text, style="'" if looks_like_a_number else None
-        )
+        is_ambiguous = _WHOLE.fullmatch(text) or _REAL.fullmatch(text) or text.lower() in WORDS | TRUTHS
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style="'" if is_ambiguous else None)
 
     def represent_items(self, items: list[Any]) -> yaml.Node:
         inline = not any(isinstance(item, dict | list) for item in items)

@@ -82,16 +82,11 @@ class Calibration(pl.Callback):
 def calibrated_weights(checkpoint: Checkpoint, class_layer: str) -> dict[str, Tensor]:
     weights = checkpoint["state_dict"].copy()
     if fitted := checkpoint.get("calibration"):
-        weight, bias, temperature = (
-            f"{class_layer}.weight",
-            f"{class_layer}.bias",
-            fitted.get("temperature", 1),
-        )
+        weight, bias = f"{class_layer}.weight", f"{class_layer}.bias"
+        temperature = fitted.get("temperature", 1)
         thresholds = weights[bias].new_tensor(fitted.get("thresholds", 0.0))
-        weights[weight], weights[bias] = (
-            weights[weight] / temperature,
-            weights[bias] / temperature - thresholds,
-        )
+        weights[weight] = weights[weight] / temperature
+        weights[bias] = weights[bias] / temperature - thresholds
     return weights
 
 

@@ -85,15 +85,11 @@ class Classes(Objective):
                 logits, target, self.weights_for(target), self.label_smoothing
             )
             return {"loss": safe_mean(total, weight), "weight": weight}
-        if (
-            target.is_floating_point()
-        ):  # Mixup's: a loss need not take shares, so it is asked for both classes
+        # Mixup's shares. A loss need not take those, so it is asked for both classes.
+        if target.is_floating_point():
             shares, labels = target.topk(2)
-            share, first, second = (
-                shares[:, 0].min(),
-                labels[:, 0],
-                labels[:, 1].where(shares[:, 1] > 0, labels[:, 0]),
-            )
+            share, first = shares[:, 0].min(), labels[:, 0]
+            second = labels[:, 1].where(shares[:, 1] > 0, first)
             one, other = (apply_loss(self.own_loss, logits, label) for label in (first, second))
             return one | {"loss": share * one["loss"] + (1 - share) * other["loss"]}
         if logits.ndim > 2:

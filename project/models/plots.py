@@ -107,14 +107,8 @@ def _draw_confusion(figure: Figure, matrix: NDArray[np.int64], classes: list[str
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(counts if as_counts else shares >= 0.005):
         text = str(counts[row, column]) if as_counts else f"{100 * shares[row, column]:.0f}"
-        axes.text(
-            column,
-            row,
-            text,
-            ha="center",
-            va="center",
-            color="white" if shares[row, column] > 0.5 else "black",
-        )
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, text, ha="center", va="center", color=colour)
     names = [caption(classes[number]) for number in shown]
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_yticks(range(len(names)), names)

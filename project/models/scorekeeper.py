@@ -80,9 +80,8 @@ class Scorekeeper(pl.Callback):
             return
         self.confusion, self.pairs = results.pop("confusion", None), results.pop("pairs", None)
         # torchmetrics has made a scalar of any that has one entry.
-        self.class_scores = {
-            name: each.view(-1) for name, each in results.pop("class_scores", {}).items()
-        } or None
+        each_class = results.pop("class_scores", {})
+        self.class_scores = {name: values.view(-1) for name, values in each_class.items()} or None
         if self.class_scores is None and self.confusion is not None:  # a task's own matrix
             self.class_scores = class_scores(self.confusion)
         split = "test" if trainer.testing else "val"

@@ -155,9 +155,8 @@ class Task(Recorded, pl.LightningModule):
     def as_batch(self, batch: Batch | Sequence[Tensor] | Tensor) -> Batch:
         """A `DataModule`'s batch, from an ordinary loader's: inputs, (inputs, targets), or a dict."""
         if not isinstance(batch, Mapping):
-            batch = dict(
-                zip(("input", "target"), [batch] if isinstance(batch, Tensor) else batch, strict=False)
-            )
+            parts = [batch] if isinstance(batch, Tensor) else batch
+            batch = dict(zip(("input", "target"), parts, strict=False))
         if "index" in batch:
             return batch
         require("input" in batch, f"A batch needs the keys input and target. This has {some(list(batch))}.")

@@ -106,6 +106,5 @@ class FocalLoss(Recorded, nn.Module):
 
 def focus(entropy: Tensor, gamma: float) -> Tensor:
     """From −log p to −(1 − p)^γ log p."""
-    return (-torch.expm1(-entropy)).clamp(
-        min=1e-12
-    ) ** gamma * entropy  # at 0, a γ below 1 has no finite slope
+    missed = (-torch.expm1(-entropy)).clamp(min=1e-12)  # at 0, a γ below 1 has no finite slope
+    return missed**gamma * entropy

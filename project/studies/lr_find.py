@@ -84,9 +84,7 @@ class Finding:
     def draw(self) -> bytes:
         with new_figure(7, 4.2) as figure:
             axes = figure.add_subplot(xscale="log", xlabel=self.key or "learning rate", ylabel="loss")
-            axes.xaxis.set_major_formatter(
-                "{x:g}"
-            )  # the usual labels are TeX, which our figures leave as text
+            axes.xaxis.set_major_formatter("{x:g}")  # the usual labels are TeX, which stays text here
             axes.xaxis.set_minor_formatter("")
             axes.plot(self.rates, self.losses, ".", color="C0", alpha=0.35, label="each step")
             axes.plot(self.rates, self.smoothed(), color="C0", label="smoothed")

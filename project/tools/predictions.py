@@ -115,12 +115,13 @@ class PredictionWriter(pl.Callback):
                 for row in map(json.loads, self._rows):
                     table.writerow(escape_cell(str(row.get(name, ""))) for name in columns)
                 file.flush()
-                self._move_masks()
+                if self.task.predicts_pictures:
+                    self._move_masks()
         finally:
             self.on_exception()
 
     def _move_masks(self) -> None:
-        for name in self._mask_names if self.table != self.output else ():
+        for name in self._mask_names:
             if (self._drafts / name).exists():
                 (self.output / name).parent.mkdir(parents=True, exist_ok=True)
                 (self._drafts / name).replace(self.output / name)

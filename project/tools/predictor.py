@@ -85,15 +85,16 @@ class Predictor:
                 else:
                     paths.append(self.data.write_input(item, Path(folder, f"input {place}")))
                     names[str(paths[-1])] = f"input {place}"
-            for row in self._predict(paths) if paths else ():
-                yield row | {"path": names.get(row["path"], row["path"])}
+            if paths:
+                for row in self._predict(paths):
+                    yield row | {"path": names.get(row["path"], row["path"])}
 
     def _predict(self, paths: list[Path]) -> Iterator[Row]:
         self.data.use_inputs(*paths)
         self.model.connect(self.data)
         for batch in self.data.predict_dataloader():
-            for reason in batch["unreadable"].values():
-                raise UnreadableError(reason)
+            if reasons := list(batch["unreadable"].values()):
+                raise UnreadableError(reasons[0])
             with torch.inference_mode():
                 samples = self.model.predict_step(move_data_to_device(batch, self.model.device))
             for sample, rows in zip(batch["index"].tolist(), samples, strict=True):

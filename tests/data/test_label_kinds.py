@@ -6,13 +6,10 @@ import pytest
 
 from project import UserError
 from project.data import Index
-from project.data.images import IMAGES
 from project.data.labels import as_kind, warn_of_other_kind
-from project.data.sources.manifest import Manifest
-from project.data.sources.source import TableSettings
 from project.data.splits import assign_splits
 from tests import make
-from tests.data.listed import touch, write
+from tests.data.listed import read, touch, write
 from tests.run import fit
 
 
@@ -61,12 +58,10 @@ def test_a_comma_that_may_set_off_thousands_is_not_taken_for_a_decimal_one(in_ow
     def prices(first, second, between=","):
         lines = [("path", "price"), ("a.jpg", f'"{first}"'), ("b.jpg", f'"{second}"')]
         table = write("list.csv", *map(between.join, lines))
-        return Manifest(IMAGES, TableSettings("numbers")).read(table).values[:, 0].tolist()
+        return read(table, label_kind="numbers").values[:, 0].tolist()
 
     touch("a.jpg", "b.jpg")
-    with pytest.raises(
-        UserError, match="price such as 1,250, the comma could be decimal or set off thousands"
-    ):
+    with pytest.raises(UserError, match="under price, the comma in 1,250 could be decimal"):
         prices("950", "1,250")
     assert prices("950", "1250") == [950, 1250]
     assert prices("9,5", "1,250") == prices("1,250", "9,5")[::-1] == [9.5, 1.25]

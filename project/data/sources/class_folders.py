@@ -66,11 +66,10 @@ class ClassFolders(Source):
 
 def _name_tables(root: Path, folders: list[Path]) -> str:
     """Sentences about the tables and lists beside the class folders, if there are any."""
+    places = dict.fromkeys([root, *(folder.parent for folder in folders if folder != root), *folders])
     tables = [
         Path(entry.path).relative_to(root)
-        for folder in dict.fromkeys(
-            [root, *(folder.parent for folder in folders if folder != root), *folders]
-        )
+        for folder in places
         for entry in entries(folder)
         if suffix_of(entry.name) in LABEL_FILES and not NOTES.match(entry.name)
     ]

@@ -77,11 +77,8 @@ class Listing:
             name, label, values = names[0], "", self._values(number, cells[:count])
             if os.path.isabs(name) or ".." in name:  # one file keeps one name, however it is spelled
                 whole = os.path.abspath(os.path.join(inside, name))
-                name = (
-                    whole.removeprefix(inside)
-                    if whole.startswith(inside)
-                    else outside.setdefault(whole, name)
-                )
+                is_inside = whole.startswith(inside)
+                name = whole.removeprefix(inside) if is_inside else outside.setdefault(whole, name)
             if not self.has_values and not (label := labels.get(cells[0], "")):
                 label = labels[cells[0]] = plain_label(cells[0]).strip()
             if not (label or self.has_values or self.has_tags):
@@ -93,7 +90,7 @@ class Listing:
         for heading, cell in self._doubtful.items():
             if cell:
                 complain(
-                    f"{path}: in a {heading} such as {cell}, the comma could be decimal or set off thousands. "
+                    f"{path}: under {heading}, the comma in {cell} could be decimal or set off thousands. "
                     "Save the column without commas: with decimal points, and no thousands separator."
                 )
         spellings = Counter(label for label in labels.values() if label)

@@ -49,7 +49,9 @@ class MetadataTables(Source):
         shapes = {frozenset(part.classes) if has_numbers else part.values is None for part in parts}
         require(len(shapes) == 1, f"These tables need the same label columns: {some(tables)}.")
         index = first.join(*others)
-        for split, folder in splits if splits[0][0] else ():
+        for split, folder in splits:
+            if split is None:  # the root has no split folders
+                continue
             inside = np.char.startswith(index.names, _prefix(root, folder))
             index.splits[inside & (index.splits == UNASSIGNED)] = SPLITS.index(split)
             if not inside.any():

@@ -62,10 +62,8 @@ class TarShards(Source):
         require(labelled, f"The shards in {root} hold no labelled images.")
         if len(labelled) < len(members):
             log.info(f"{root}: {len(members) - len(labelled):,} images are unlabelled, and are left out.")
-        cells, headings = (
-            [member.labels or [] for member in labelled],
-            self.settings.label_columns or ["label"],
-        )
+        cells = [member.labels or [] for member in labelled]
+        headings = self.settings.label_columns or ["label"]
         splits = [_split(member) for member in labelled]
         declared = splits if len(set(splits)) > 1 else None  # one split alone is divided anew
         log.info(f"{root}: reading {len(labelled):,} images from tar shards.")
@@ -82,11 +80,7 @@ class TarShards(Source):
 
     def _members(self, root: Path) -> list[Member]:
         folder, wanted = root if root.is_dir() else root.parent, self.settings.label_columns
-        shards = (
-            [name for name in walk(root, ARCHIVES, Counter()) if _is_tar(name)]
-            if root.is_dir()
-            else [root.name]
-        )
+        shards = list(filter(_is_tar, walk(root, ARCHIVES, Counter()))) if root.is_dir() else [root.name]
         store = Store(self.cache_dir / "records", np.uint8, "tar", wanted)
         keys = np.array([make_key(file_identity(folder / shard)) for shard in shards], "S16")
 

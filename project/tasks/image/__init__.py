@@ -1,1 +1,1 @@
-"""One label for each image."""
+"""A class, tags or numbers for each image."""

@@ -127,9 +127,8 @@ class CachedFeatures(ImageCache):
     def _load(self, place: int) -> Sample:
         row = self.rows[place]
         if view := int(place - self.first[row]):
-            reseed(
-                derive_seed(self.data.index.name(row), view)
-            )  # not the run's seed, so that runs share views
+            # Not the run's seed, so that runs share views.
+            reseed(derive_seed(self.data.index.name(row), view))
         return {"input": self.data.pixels(row, training=view > 0)}
 
     def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[np.float32]]]:
@@ -137,9 +136,8 @@ class CachedFeatures(ImageCache):
         size = handover_size(3 * math.prod(self.data.input_spec.size or ()), len(places), workers)
         batches, draws = Batches(self._load, _stacked, self._receive), EvalBatches(places, size, Shard())
         loader = make_loader(batches, draws, min(workers, len(draws)), pin=encoder.device.type == "cuda")
-        for done, features in encoder.stream(
-            (batch["index"].tolist(), batch.get("input")) for batch in loader
-        ):
+        pieces = ((batch["index"].tolist(), batch.get("input")) for batch in loader)
+        for done, features in encoder.stream(pieces):
             yield from zip(done, features, strict=True)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -199,11 +197,14 @@ class CachedPixels(ImageCache):
 
     def _whole_pixels(self) -> float:
         """In one whole image, on average."""
+        canvas = math.prod(canvas_size(self.size))
+        if self.on_device:
+            return canvas
         rows, sizes = self.rows[self.is_whole], []
-        for row in () if self.on_device else rows[:: len(rows) // MEASURED_FILES + 1]:
+        for row in rows[:: len(rows) // MEASURED_FILES + 1]:
             with suppress(UnreadableError), self.data.open(row) as opened:
                 sizes.append(math.prod(self._whole_size(opened)))
-        return fmean(sizes or [math.prod(canvas_size(self.size))])
+        return fmean(sizes or [canvas])
 
     def _load(self, place: int) -> Sample:
         row = self.rows[place]
@@ -219,15 +220,12 @@ class CachedPixels(ImageCache):
     def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[np.uint8]]]:
         workers = self.data.idle_workers(len(places) // ROWS_PER_WORKER)
         draws = EvalBatches(places, handover_size(self.entry_bytes.mean(), len(places), workers), Shard())
-        for batch in make_loader(
-            Batches(self._load, _joined, self._receive), draws, min(workers, len(draws))
-        ):
-            start = 0
+        batches = Batches(self._load, _joined, self._receive)
+        for batch in make_loader(batches, draws, min(workers, len(draws))):
+            end = 0
             for place, shape in zip(batch["index"].tolist(), batch.get("shapes", ()), strict=True):
-                yield (
-                    place,
-                    batch["input"].numpy()[start : (start := start + math.prod(shape))].reshape(shape),
-                )
+                start, end = end, end + math.prod(shape)
+                yield place, batch["input"].numpy()[start:end].reshape(shape)
 
 
 def _stacked(samples: list[Sample]) -> Batch:

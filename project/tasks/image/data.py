@@ -48,7 +48,7 @@ PROBED_FILES = 2000
 
 
 class ImageData(DataModule):
-    """Images with one label each: class folders, a CSV file, or TFRecord shards.
+    """Images with a class, tags or numbers each: in class folders, listed in a table, or packed in shards.
 
     Args:
         image_size: A number, or height and width. Unset, it is the backbone's own.
@@ -90,10 +90,8 @@ class ImageData(DataModule):
         super().__init__(**kwargs)
         require_range("data.cache_views", cache_views, 0, 1000)
         require_range("data.white_level", white_level, 1)
-        self.label_kind, self.tables = (
-            label_kind,
-            TableSettings.of(label_kind, path_column, label_columns, file_root),
-        )
+        self.label_kind = label_kind
+        self.tables = TableSettings.of(label_kind, path_column, label_columns, file_root)
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture = whole_picture
         self.augment, self.augment_on = augment, augment_on
@@ -145,17 +143,19 @@ class ImageData(DataModule):
     def probe(self, stage: str) -> None:
         if any(suffix_of(self.index.name(row)) in HEIC_SUFFIXES for row in range(len(self.index))):
             enable_heic()
-        rows = self.stage_rows(stage)
-        for row in (
-            rows[:: len(rows) // PROBED_FILES + 1] if stage == "fit" and not self.skip_unreadable else ()
-        ):
+        if stage == "fit":
+            rows = self.stage_rows(stage)
+            if not self.skip_unreadable:
+                self._read_headers(rows[:: len(rows) // PROBED_FILES + 1])
+            survey_pixels(self.open, rows)
+
+    def _read_headers(self, rows: Rows) -> None:
+        for row in rows:
             try:
-                with self.open(row):  # the header alone
+                with self.open(row):
                     pass
             except UnreadableError as error:
                 self.note_unreadable(row, str(error))
-        if stage == "fit":
-            survey_pixels(self.open, rows)
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)
@@ -205,9 +205,8 @@ class ImageData(DataModule):
 
     def collate(self, samples: list[Sample]) -> Batch:
         inputs = [sample.pop("input") for sample in samples]
-        return stack(samples) | {
-            "input": stack_pixels(inputs) if inputs[0].ndim == 3 else torch.stack(inputs)
-        }
+        joined = stack_pixels(inputs) if inputs[0].ndim == 3 else torch.stack(inputs)
+        return stack(samples) | {"input": joined}
 
     def pixels(self, row: int, training: bool = False) -> Tensor:
         """An image as the backbone sees it: (3, H, W) uint8."""
@@ -217,9 +216,8 @@ class ImageData(DataModule):
             if isinstance(augment, Augment) and crops_at_random(augment):
                 box = augment.choose_box(opened.height, opened.width, size)
                 across, down = (box[2] - box[0]) * opened.width, (box[3] - box[1]) * opened.height
-                return augment(
-                    resize(to_tensor(draft(opened, min(down / size[0], across / size[1]), box)), size)
-                )
+                shrink = min(down / size[0], across / size[1])
+                return augment(resize(to_tensor(draft(opened, shrink, box)), size))
             image = opened.rgb()
         pixels = to_tensor(image) if takes_whole_picture(augment) else evaluation_view(image, self.input_spec)
         return apply_augment(augment, pixels, size)

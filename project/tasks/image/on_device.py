@@ -28,9 +28,8 @@ def on_canvas(opened: ImageFile, size: tuple[int, int]) -> Sample:
     image = draft(opened, min(opened.height / height, opened.width / width))
     pixels = resize(to_tensor(image), (height, width))
     if (height, width) != room:
-        pixels = F.pad(pixels.permute(1, 2, 0), (0, 0, 0, room[1] - width, 0, room[0] - height)).permute(
-            2, 0, 1
-        )
+        padding = (0, 0, 0, room[1] - width, 0, room[0] - height)
+        pixels = F.pad(pixels.permute(1, 2, 0), padding).permute(2, 0, 1)
     return {"input": pixels, "shape": torch.tensor([opened.height, opened.width])}
 
 

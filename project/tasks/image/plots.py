@@ -49,12 +49,8 @@ class ImagePictures(Pictures):
     ) -> None:
         if outputs:  # all stays on the device, so that the host need not wait for it
             logits, target = outputs["logits"].float(), batch["target"]
-            found = [
-                _objective(model).mistakes(logits, target),
-                send(batch["index"], logits.device),
-                logits,
-                target,
-            ]
+            rows = send(batch["index"], logits.device)
+            found = [_objective(model).mistakes(logits, target), rows, logits, target]
             found = [torch.cat(pair) for pair in zip(self._worst, found, strict=False)] or found
             places = found[0].topk(min(LISTED, len(found[0]))).indices
             self._worst = [column[places] for column in found]

@@ -140,11 +140,9 @@ class SegmentationData(DataModule):
         self.index.classes = self.mask_classes.names
 
     def count_classes(self, rows: Rows) -> Rows:
-        return (
-            self.survey.count_classes(rows)
-            if self.mask_classes
-            else np.zeros(len(self.index.classes), np.int64)
-        )
+        if not self.mask_classes:
+            return np.zeros(len(self.index.classes), np.int64)
+        return self.survey.count_classes(rows)
 
     def configured_spec(self) -> dict[str, Any]:
         return {"size": self.size}

@@ -75,9 +75,8 @@ class MaskClasses:
         named = list(dict.fromkeys(to for to in targets.values() if isinstance(to, str)))
         numbered = [to for to in targets.values() if isinstance(to, int)]
         names = listed or named or [str(number) for number in range(min(max(numbered, default=0), 65535) + 1)]
-        unknown = [to for to in named if to not in names] + [
-            str(n) for n in numbered if not 0 <= n < len(names)
-        ]
+        unknown = [to for to in named if to not in names]
+        unknown += [str(number) for number in numbered if not 0 <= number < len(names)]
         require(not unknown, f"data.mask_values names {some(unknown)}, but the classes are {some(names)}.")
         places = {None: BLANK} | {key: n for n, name in enumerate(names) for key in (n, name)}
         numbers = {value: places[to] for value, to in targets.items()}

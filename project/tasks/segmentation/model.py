@@ -143,11 +143,9 @@ class Segmenter(Task):
         return mask_image(labels.numpy(), self.data_spec.mask_values or range(len(self.data_spec.classes)))
 
     def metrics(self, training: bool) -> dict[str, Metric]:
-        return (
-            {"acc": Accuracy()}
-            if training
-            else {"confusion": Confusion(len(self.data_spec.classes), iou=True)}
-        )
+        if training:
+            return {"acc": Accuracy()}
+        return {"confusion": Confusion(len(self.data_spec.classes), iou=True)}
 
     def spec_for(self, classes: list[str]) -> DataSpec:
         return DataSpec(classes, dense=True)

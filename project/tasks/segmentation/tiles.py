@@ -19,11 +19,9 @@ def tiled(
     for (seen_rows, kept_rows, rows), (seen_columns, kept_columns, columns) in product(*spans):
         logits = net(images[..., seen_rows, seen_columns])[..., kept_rows, kept_columns].float()
         shape = (rows.stop - rows.start, columns.stop - columns.start)
-        yield (
-            rows,
-            columns,
-            logits if logits.shape[-2:] == shape else F.interpolate(logits, shape, mode="bilinear"),
-        )
+        if logits.shape[-2:] != shape:
+            logits = F.interpolate(logits, shape, mode="bilinear")
+        yield rows, columns, logits
 
 
 def _spans(length: int, tile: int, wanted: int) -> list[tuple[slice, slice, slice]]:

@@ -108,10 +108,8 @@ class VideoData(DataModule):
             augment or not cache_views, "data.cache_views needs an augmentation. Add --data.augment Augment."
         )
         require_range("data.white_level", white_level, 1)
-        self.label_kind, self.tables = (
-            label_kind,
-            TableSettings.of(label_kind, path_column, label_columns, file_root),
-        )
+        self.label_kind = label_kind
+        self.tables = TableSettings.of(label_kind, path_column, label_columns, file_root)
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture, self.fps, self.frame_rate, self.window = whole_picture, fps, frame_rate, window
         self.background = background and plain_label(background)
@@ -197,12 +195,9 @@ class VideoData(DataModule):
         return float(np.median(lengths)) if lengths else None
 
     def _timing(self, row: int, fps: float) -> Timing:
-        timing = self.timings.get(row) if self.timings else None
-        return (
-            timing_of(self.index.path(row), fps, self.frame_rate, self.transposed)
-            if timing is None
-            else timing
-        )
+        if self.timings and (timing := self.timings.get(row)) is not None:
+            return timing
+        return timing_of(self.index.path(row), fps, self.frame_rate, self.transposed)
 
     def _seconds(self, row: int) -> float:
         timing = self.timings.get(row) if self.timings else None

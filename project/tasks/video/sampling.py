@@ -36,9 +36,5 @@ class StepSampler:
         count = min(self.window, max(math.ceil(share * length / speed), 1))
         offsets = (np.arange(count) * speed).astype(np.int64).clip(max=length - 1)
         span = int(offsets[-1]) + 1
-        inside = (
-            int(random.choice(labelled))
-            if labelled is not None and len(labelled)
-            else random.randrange(length)
-        )
-        return offsets + min(max(inside - random.randrange(span), 0), length - span)
+        inside = random.choice(range(length) if labelled is None or not len(labelled) else labelled)
+        return offsets + min(max(int(inside) - random.randrange(span), 0), length - span)

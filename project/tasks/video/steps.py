@@ -50,11 +50,10 @@ def timing_of(path: Path, fps: float, frame_rate: float | None, transposed: bool
     """Features are at `fps`, and so are a folder's frames unless it has a `frame_rate`."""
     if is_video_file(path):
         return video_file.read_timing(path)
-    count, rate = (
-        (count_frames(path), frame_rate or fps)
-        if path.is_dir()
-        else (len(read_features(path, transposed)), fps)
-    )
+    if path.is_dir():
+        count, rate = count_frames(path), frame_rate or fps
+    else:
+        count, rate = len(read_features(path, transposed)), fps
     if not count:
         raise UnreadableError(f"{path} holds no frames.")
     return (np.arange(count + 1) / rate)[:, None]
