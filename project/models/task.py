@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeGuard
 
@@ -235,7 +235,7 @@ class Task(Recorded, pl.LightningModule):
 
     def start_from(self, checkpoint: Checkpoint, data: pl.LightningDataModule | None) -> None:
         """Take another run's weights. The class layer stays fresh unless the classes are the same."""
-        self.blueprint, self.skip_download = Blueprint(_blueprint(checkpoint).timm_models), True
+        self.blueprint, self.skip_download = replace(_blueprint(checkpoint), format_1=False), True
         self.connect(data)
         same_classes = checkpoint.get("data_spec", {}).get("classes") == self.data_spec.classes
         own, theirs = self.state_dict(), checkpoint["state_dict"]
