@@ -67,10 +67,11 @@ def test_the_mean_of_equal_runs_scores_and_predicts_as_one_of_them(task, roots):
     cli(f"sweep {tiny(task, roots[task])} --folds 2 --run_dir s")
     one, other = sorted(Path("s").glob("*/*/checkpoints/last.ckpt"))
     other.write_bytes(one.read_bytes())
-    source = next(path for path in sorted(roots[task].rglob("*")) if path.suffix in (".png", ".mp4"))
-    shutil.copytree(roots[task], "copy")
+    folder = roots[task] if roots[task].is_dir() else roots[task].parent
+    source = next(path for path in sorted(folder.rglob("*")) if path.suffix in (".png", ".mp4"))
+    copy = shutil.copytree(folder, Path("copy")) / roots[task].relative_to(folder)
     for name, path in (("one", one), ("mean", "s")):
-        cli(f"test --ckpt_path {path} --data.root copy --output {name}.json")
+        cli(f"test --ckpt_path {path} --data.root {copy} --output {name}.json")
         cli(f"predict --ckpt_path {path} --input {source} --output {name}")
     assert read_json("mean.json")["test/acc"] == pytest.approx(read_json("one.json")["test/acc"])
     assert Path("mean").exists()

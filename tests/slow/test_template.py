@@ -70,7 +70,9 @@ def test_an_installed_copy_trains_predicts_and_exports_every_config(fork, tmp_pa
         lines.append(f"fit --config {name} {SHORT} --run_dir {name}")
         lines.append(f"predict --ckpt_path {name} --input {path} --output {name}.out")
         lines.append(f"export --ckpt_path {name} --output {name}.onnx")
-    assert run_lines(tmp_path / "site", lines).stderr == ""
+    warnings = run_lines(tmp_path / "site", lines).stderr.splitlines()
+    # Two steps teach a model nothing.
+    assert [line for line in warnings if "no better than a constant guess" not in line] == []
     for name in inputs:
         assert read_csv(next(Path(f"{name}.out").glob("*.csv"), f"{name}.out"))  # masks come in a folder
         assert Path(f"{name}.onnx").stat().st_size > 100_000
