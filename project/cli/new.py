@@ -27,13 +27,13 @@ PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | 
     "new": "*/cli/new.py */cli/prune.py tests/released/* docs/new.md",
     "full": """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
         */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
-        */callbacks/profile.py */tar_shards.py */sources/metadata.py */sources/path_list.py */voc.py
+        */callbacks/profile.py *[/_]tar_shards.py */sources/metadata.py */sources/path_list.py */voc.py
         */cityscapes.py tests/data/test_metadata.py tests/data/test_path_list.py
         */studies/* */cli/sweep.py */cli/compare.py */cli/lr_find.py */test_sweep.py docs/sweeps.md
         notebooks/best_model.ipynb *[/_]baseline.py *[/_]intervals.py *[/_]tta.py *[/_]explain.py
         *[/_]twins.py *[/_]projector.py *[/_]huggingface.py *configs/strong.yaml""",
 }
-PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
+PARTS["image"] += " */tfrecord.py *[/_]tar_shards.py"  # no other task reads those formats
 # Further words that only make sense beside a file: its libraries, its format, its command.
 WORDS = {
     "video/decoding.py": "av decord",
