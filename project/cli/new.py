@@ -27,13 +27,12 @@ PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | 
     "new": "*/cli/new.py */cli/prune.py tests/released/* docs/new.md",
     "full": """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
         */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
-        */callbacks/profile.py *[/_]tar_shards.py */sources/metadata.py */sources/path_list.py */voc.py
-        */cityscapes.py tests/data/test_metadata.py tests/data/test_path_list.py
-        */studies/* */cli/sweep.py */cli/compare.py */cli/lr_find.py */test_sweep.py docs/sweeps.md
-        notebooks/best_model.ipynb *[/_]baseline.py *[/_]intervals.py *[/_]tta.py *[/_]explain.py
-        *[/_]twins.py *[/_]projector.py *[/_]huggingface.py *configs/strong.yaml""",
+        */callbacks/profile.py */tar_shards.py */metadata.py */path_list.py */voc.py */cityscapes.py
+        */studies/* */sweep.py */cli/compare.py */cli/lr_find.py docs/sweeps.md notebooks/best_model.ipynb
+        */baseline.py */intervals.py */tta.py */explain.py */twins.py */projector.py */huggingface.py
+        *configs/strong.yaml""",
 }
-PARTS["image"] += " */tfrecord.py *[/_]tar_shards.py"  # no other task reads those formats
+PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
 # Further words that only make sense beside a file: its libraries, its format, its command.
 WORDS = {
     "video/decoding.py": "av decord",
@@ -104,7 +103,8 @@ def chosen_files(parts: set[str], example: str) -> dict[Path, str | bytes]:
     pruner, files = Pruner({f"needs: {part}" for part in PARTS.keys() - parts}), dict[Path, str | bytes]()
     unwanted = [pattern for part in PARTS.keys() - parts for pattern in PARTS[part].split()]
     for path in paths:
-        if any(fnmatch(path.as_posix(), pattern) for pattern in unwanted):
+        subject = path.with_name(path.name.removeprefix("test_"))  # test_x.py goes with x.py
+        if any(fnmatch(subject.as_posix(), pattern) for pattern in unwanted):
             pruner.forget(path)
             pruner.missing.update(WORDS.get("/".join(path.parts[-2:]), "").split())
             continue
