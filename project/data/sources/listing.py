@@ -54,7 +54,8 @@ class Listing:
         self.labels = named or _label_columns(table, [self.paths, *taken])
         self.headings = [plain_label(table.header[place]) for place in self.labels]
         self.has_values = len(self.labels) > 1 or settings.label_kind == "numbers"
-        self._doubtful: dict[str, str] = {}  # for each heading, a cell whose comma no other cell explains
+        self._doubtful: dict[str, str] = {}  # for each heading, its first cell such as 1,250
+        self._decimal: set[str] = set()  # the headings with a cell such as 9,5, which ends the doubt
         require(
             len(set(self.headings)) == len(self.labels), f"{table.path}: two label columns have one name."
         )
@@ -88,7 +89,7 @@ class Listing:
             elif values is not None:
                 yield Line(number, name, label, values, split, plain_label(group).strip(), cells[count:])
         for heading, cell in self._doubtful.items():
-            if cell:
+            if heading not in self._decimal:
                 complain(
                     f"{path}: under {heading}, the comma in {cell} could be decimal or set off thousands. "
                     "Save the column without commas: with decimal points, and no thousands separator."
@@ -105,9 +106,10 @@ class Listing:
         values = []
         for heading, cell in zip(self.headings, cells, strict=True):
             if "," in cell and self.table.delimiter != ";":  # semicolons go with decimal commas
-                self._doubtful[heading] = (
-                    self._doubtful.get(heading, cell) if THOUSANDS.fullmatch(cell) else ""
-                )
+                if THOUSANDS.fullmatch(cell):
+                    self._doubtful.setdefault(heading, cell)
+                else:
+                    self._decimal.add(heading)
             try:
                 values.append(MARKS[mark] if (mark := cell.strip().lower()) in MARKS else parse_number(cell))
             except ValueError:
