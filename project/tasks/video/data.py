@@ -194,13 +194,16 @@ class VideoData(DataModule):
                 lengths.append(self._timing(row, self.fps or DEFAULT_FPS)[-1, 0])
         return float(np.median(lengths)) if lengths else None
 
+    def _cached_timing(self, row: int) -> Timing | None:
+        return self.timings.get(row) if self.timings else None
+
     def _timing(self, row: int, fps: float) -> Timing:
-        if self.timings and (timing := self.timings.get(row)) is not None:
+        if (timing := self._cached_timing(row)) is not None:
             return timing
         return timing_of(self.index.path(row), fps, self.frame_rate, self.transposed)
 
     def _seconds(self, row: int) -> float:
-        timing = self.timings.get(row) if self.timings else None
+        timing = self._cached_timing(row)
         ends = [span.end for span in self.index.columns["spans"][row]] if timing is None else timing[-1:, 0]
         return float(max(ends, default=0))
 
@@ -212,7 +215,7 @@ class VideoData(DataModule):
         for row in rows.tolist():
             own = segments.seconds_by_label(self.index.columns["spans"][row])
             seconds.update(own)
-            if self.background and self.timings and (timing := self.timings.get(row)) is not None:
+            if self.background and (timing := self._cached_timing(row)) is not None:
                 seconds[self.background] += max(timing[-1, 0] - own.total(), 0)
         return np.array([math.ceil(10 * seconds[name]) for name in self.index.classes])
 
