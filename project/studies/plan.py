@@ -4,11 +4,16 @@ import json
 from pathlib import Path
 
 from project.core.errors import require, some
-from project.engine.config import Config, flatten
+from project.core.files import to_utf8
+from project.core.protocols import is_indexed
+from project.engine.config import Config, build, flatten
+from project.engine.fit import resolve_config
 from project.engine.run_folder import BYSTANDERS, write_json
 from project.studies.space import Values
+from project.studies.workers import silenced
 
 PLAN = "sweep.json"
+CHECKPOINTS = "trial_*/*/checkpoints/*.ckpt"
 MAY_CHANGE = {"trainer.devices", "trainer.accelerator", "data.num_workers", "data.cache_dir"}
 
 
@@ -30,7 +35,7 @@ def write_plan(folder: Path, terms: dict[str, object], trials: list[Values]) -> 
 
 def read_plan(folder: Path) -> tuple[dict[str, object], list[Values]]:
     """Nothing binds until a run has saved something, so that a first mistake can be mended in place."""
-    if not any(folder.glob("trial_*/*/checkpoints/*.ckpt")):
+    if not any(folder.glob(CHECKPOINTS)):
         return {}, []
     plan = json.loads((folder / PLAN).read_bytes())
     return plan["terms"], plan["trials"]
@@ -43,4 +48,20 @@ def require_same(folder: Path, then: dict[str, object], now: dict[str, object]) 
         not changes,
         f"{folder} holds another sweep: {some(changes, 3)}. Name another run_dir. This one can only be "
         "extended, by more --seeds, --trials or values of a grid.",
+    )
+
+
+def require_same_samples(folder: Path) -> None:
+    """The first run's data must list what it did then, since the runs that have ended are not repeated."""
+    run = min(folder.glob(CHECKPOINTS)).parents[1]
+    if not (table := run / "source/split.csv").exists():  # a plain data module lists nothing
+        return
+    with silenced():
+        if not is_indexed(data := build(resolve_config(run / "config.yaml", ())["data"])):
+            return
+        data.setup("fit")
+    require(
+        set(to_utf8(data.split_table()).splitlines()) == set(table.read_bytes().splitlines()),
+        f"The samples or labels are no longer those in {table}, so this sweep's scores do not hold for them. "
+        "Name another run_dir.",
     )

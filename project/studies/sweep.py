@@ -169,6 +169,7 @@ class Sweep:
         terms, trials = plan.read_plan(self.folder)
         if trials:
             plan.require_same(self.folder, terms, self._terms(trials[0]))
+            plan.require_same_samples(self.folder)
         return trials
 
     # Running, and saying what came of it.

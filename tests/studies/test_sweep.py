@@ -130,6 +130,18 @@ def test_a_folder_refuses_another_sweep(swept):
     assert "no sweep's folder" in cli(f"{line} --run_dir {folder}/trial_000", 1).err
 
 
+def test_a_folder_refuses_mended_labels_and_goes_on_with_its_own(swept):
+    folder, line, _ = swept
+    table = folder.parent / "table.csv"
+    before = table.read_text()
+    try:
+        table.write_text(before.replace("=odd.png,blue", "=odd.png,red"))
+        assert "samples or labels are no longer those" in cli(line, 1).err
+    finally:
+        table.write_text(before)
+    assert "The best is trial_001" in cli(line).out
+
+
 def test_a_plain_module_is_ranked_by_its_lowest_loss_past_failures_and_extended(monkeypatch):
     line = f"sweep {PLAIN} {TROUBLE} --run_dir s --vary model.lr=1e30,1e-6"
     with monkeypatch.context() as patch:
