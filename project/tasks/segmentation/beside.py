@@ -12,7 +12,7 @@ from project.tasks.segmentation.source import DenseSource
 
 
 class MasksBeside(DenseSource):
-    """`x.jpg` or `x_sat.jpg` with `x_mask.png`, or `x.jpg` with `x.png`, at any depth below the root.
+    """`x.jpg`, `x_sat.jpg` or `img_x.jpg` with `x_mask.png`, `mask_x.png` or `x.png`, at any depth.
 
     Args:
         masks_as_stored: As for `MaskFolders`.
@@ -43,6 +43,7 @@ class MasksBeside(DenseSource):
         if not masks:
             photos = {_stem(name) for name in names if suffix_of(name) in (".jpg", ".jpeg")}
             masks = [name for name in names if suffix_of(name) == ".png" and _stem(name) in photos]
+        masks = masks or [name for name in names if pairs.MASK_PREFIX.search(_stem(name))]
         taken = set(masks)
         return [name for name in names if name not in taken], masks
 

@@ -21,7 +21,7 @@ class MaskFolders(DenseSource):
             stored, not the upright image. Where the sizes tell which it is, they decide.
         images: The images' folder, in the root or in each split folder; or a pattern, such as `*_hq`.
         masks: The masks' folder, likewise.
-        mask_suffix: What a mask adds to its image's stem. It is needed where there are several.
+        mask_suffix: What a mask adds to its image's stem. Or a prefix, as in `mask_*`.
     """
 
     def __init__(

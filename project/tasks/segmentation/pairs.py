@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,6 +21,9 @@ from project.data.table import TABLE_SUFFIXES
 log = logging.getLogger(__name__)
 IMAGE_WORD = "(?:image|img|photo|input|frame|rgb|sat|leftimg8bit)s?(?![a-z])"
 MASK_WORD = "(?:mask|label|annotation|annot|ann|segmentation|seg|ground.?truth|gt|trimap)s?(?![a-z])"
+PREFIX = "(?i)(?<![^/]){}[-_. ]?(?=[^/]+$)"  # of a path's last part
+MASK_PREFIX = re.compile(PREFIX.format(MASK_WORD))
+IMAGE_AFFIXES = (re.compile(PREFIX.format(IMAGE_WORD)), re.compile(f"(?i)[-_. ]{IMAGE_WORD}$"))
 Pairs = dict[str, str]  # from an image's path to its mask's, both from the root
 
 
@@ -64,25 +68,37 @@ def by_stem(root: Path, folder: Path, names: Iterable[str] | None = None) -> dic
 
 
 def by_suffix(images: dict[str, str], masks: dict[str, str]) -> dict[str, Pairs]:
-    """The pairs for each suffix that masks add to their images' stems. An image may end in `_sat` instead."""
-    owners = {re.sub(f"(?i)[-_. ]{IMAGE_WORD}$", "", stem): name for stem, name in images.items()} | images
+    """The pairs for each suffix that masks add to their images' stems; a prefix is written as in `mask_*`."""
+    owners = _owners(images)
     found: dict[str, Pairs] = defaultdict(dict)
-    for stem, mask in masks.items():
-        cuts = [separator.start() for separator in re.finditer("[-_. ]|$", stem)]
-        if cut := max((cut for cut in cuts if stem[:cut] in owners), default=0):
-            found[stem[cut:]][owners[stem[:cut]]] = mask
+    for stem in sorted(masks, key=len):  # for `img_1`, the mask `img_1` comes later than `1`, and wins
+        readings = [("", stem)]
+        if prefix := MASK_PREFIX.search(stem):
+            readings.append((f"{prefix[0]}*", MASK_PREFIX.sub("", stem)))
+        for start, rest in readings:
+            cuts = [separator.start() for separator in re.finditer("[-_. ]|$", rest)]
+            if cut := max((cut for cut in cuts if rest[:cut] in owners), default=0):
+                found[start + rest[cut:]][owners[rest[:cut]]] = masks[stem]
+                break
     return dict(found)
+
+
+def _owners(images: dict[str, str]) -> dict[str, str]:
+    """By their stems, and by `x` for `x_sat` or `img_x` where that leaves no doubt."""
+    short = {(affix.sub("", stem), name) for stem, name in images.items() for affix in IMAGE_AFFIXES}
+    uses = Counter(stem for stem, _ in short)
+    return {stem: name for stem, name in short if uses[stem] == 1} | images
 
 
 def pair(root: Path, images: dict[str, str], masks: dict[str, str], suffix: str | None, source: str) -> Pairs:
     """In the images' order. An unset `suffix` is none if any stems are equal, or else the only one."""
     found = by_suffix(images, masks)
     if suffix is None:
-        suffix = "" if "" in found else next(iter(found), "")
+        suffix = "" if "" in found else min(found, default="")
         require(
             not suffix or len(found) == 1,
-            f"{root} has several kinds of masks, which end in {some(list(found))}. "
-            f"Choose one, as with --data.source {source} --data.source.mask_suffix={suffix}.",
+            f"{root} has several kinds of masks, named with {some(sorted(found))}. "
+            f"Choose one, as with --data.source {source} --data.source.mask_suffix={shlex.quote(suffix)}.",
         )
         if spare := sorted(set(masks.values()) - set(found.get(suffix, {}).values())):
             log.warning(f"{root}: skipped {len(spare):,} masks that have no image: {some(spare, 3)}.")

@@ -44,6 +44,13 @@ def listed(data, split="train"):
         ("{}.jpg", "{}_seg.png"),
         ("{}.jpg", "{}.png"),
         ("patient/{}_sat.tif", "patient/{}_mask.tif"),
+        ("images/{}.jpg", "masks/mask_{}.png"),
+        ("images/Image_{}.jpg", "masks/Mask_{}.png"),
+        ("images/img-{}.jpg", "masks/{}.png"),
+        ("images/img_{}_sat.jpg", "masks/img_{}_mask.png"),
+        ("images/label_{}.jpg", "masks/label_{}.png"),
+        ("image_{}.png", "mask_{}.png"),
+        ("label_{}.png", "label_{}_mask.png"),
     ],
 )
 def test_masks_are_found_under_other_names(images, masks, caplog):
@@ -78,6 +85,14 @@ def test_folders_name_the_splits(images, masks):
     assert not data.count("test")
 
 
+def test_a_shortened_name_pairs_only_where_there_is_no_doubt(caplog):
+    write("images/img_1.png", "masks/img_1.png")
+    write("images/img_2.png", "masks/1.png")
+    write("images/photo_2.png", "masks/2.png")
+    assert listed(served()) == [("images/img_1.png", "masks/img_1.png")]
+    assert "2 masks that have no image" in caplog.text
+
+
 def test_whatever_is_left_out_is_named(caplog):
     write("images/a.png", "masks/a.png")
     write("images/b.png", "masks/c.png")
@@ -93,6 +108,7 @@ def test_whatever_is_left_out_is_named(caplog):
     [
         ("gt/a.png labels/a.png", "gt, labels.*source.masks", MaskFolders(masks="gt")),
         ("masks/a_x.png masks/a_y.png", "_x, _y.*MaskFolders.*suffix=_x", MaskFolders(mask_suffix="_x")),
+        ("masks/gt_a.png masks/seg_a.png", r"seg_\*.*suffix='gt_\*'", MaskFolders(mask_suffix="gt_*")),
         ("manual/a.png", "images, manual.*source.masks", MaskFolders(images="images", masks="manual")),
         ("images/a_mask.png images/a_mask_1.png", "_mask, _mask_1.*Beside", MasksBeside(mask_suffix="_mask")),
         ("images/a_roads.png", "MasksBeside.*mask_suffix", MasksBeside(mask_suffix="_roads")),
