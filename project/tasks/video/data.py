@@ -35,7 +35,7 @@ from project.tasks.video import segments, tagged
 from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
 from project.tasks.video.decoding import Timing
 from project.tasks.video.features import features_width, load_features
-from project.tasks.video.frame_folders import open_middle_frame
+from project.tasks.video.frame_folders import open_middle_frame, warn_of_numbered_series
 from project.tasks.video.sampling import StepSampler
 from project.tasks.video.step_labels import StepLabelFiles
 from project.tasks.video.steps import DEFAULT_FPS, VIDEOS, Steps, timing_of
@@ -239,6 +239,7 @@ class VideoData(DataModule):
             log.warning(
                 f"Beside video files, these folders of images count as videos: {some([*folders.values()])}."
             )
+        warn_of_numbered_series([self.index.path(row) for row in folders])
         if self.has_segments:  # times mean nothing without the true rate
             require(self.frame_rate or not folders, "Timed segments of frame folders need data.frame_rate.")
             require(self.fps or not self._is_array(0), "Timed segments of .npy features need data.fps.")

@@ -1,6 +1,7 @@
 """HDR, pixels that are not square, and what a folder of frames may hold."""
 
 from fractions import Fraction
+from itertools import product
 from pathlib import Path
 
 import av
@@ -111,6 +112,24 @@ def test_two_series_are_named_and_each_is_read_alone(one, other, named):
 )
 def test_one_series_has_many_spellings(patterns, count):
     assert frames_in("take", *patterns) == count
+
+
+@pytest.mark.parametrize(
+    ("patterns", "warns"),
+    [
+        (["{n:04}_0", "{n:04}_1"], True),
+        (["take7_0_{n}", "take7_1_{n}"], True),
+        (["take7_{n}"], False),
+        (["{n}_{later}"], False),
+        (["0_{n}", "1_{later}"], False),
+        (["{n} (1)", "{n} (2)"], False),
+    ],
+)
+def test_series_that_differ_in_a_bare_number_get_a_warning(patterns, warns, caplog):
+    for label, pattern, n in product("ab", patterns, range(6)):
+        make.picture(f"root/{label}/take/{pattern.format(n=n, later=n + 6)}.png", size=(8, 8))
+    VideoData(root="root", val_fraction=0).setup("fit")
+    assert caplog.text.count("also fit 2 series of 6 frames") == warns
 
 
 def test_the_white_level_reaches_frame_folders_and_their_strips(caplog):
