@@ -63,10 +63,25 @@ def tutorial(root):
     return root / "rows.csv"
 
 
-WRITERS = {"image": image, "video": video, "segmentation": segmentation, "tutorial": tutorial}
-INPUTS = {
-    "image": "image/red",
-    "video": "video/3.mkv",
-    "segmentation": "segmentation/images/3.png",
-    "tutorial": "tutorial/rows.csv",
-}
+def labelled_table(root, header, cells):
+    """The images of `image`, listed with other labels."""
+    image(root)
+    lines = [f"{name}/{number}.png,{cells(name, number)}" for name in COLOURS for number in range(10)]
+    (root / "labels.csv").write_text("\n".join([f"path,{header}", *lines]))
+    return root / "labels.csv"
+
+
+def tags(root):
+    return labelled_table(root, "label", lambda name, number: f"{name} odd" if number % 2 else name)
+
+
+def numbers(root):
+    return labelled_table(root, "r,g", lambda name, number: f"{COLOURS[name][0] + number},{COLOURS[name][1]}")
+
+
+def clips(root):
+    """The videos of `video`, each labelled with its first colour."""
+    video(root).unlink()
+    lines = [f"{number}.mkv,{np.roll(list(COLOURS), number)[0]}" for number in range(8)]
+    (root / "clips.csv").write_text("\n".join(["path,label", *lines]))
+    return root / "clips.csv"

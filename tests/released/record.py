@@ -14,39 +14,61 @@ import project.data
 import project.models
 from project.core.checkpoint import FORMAT_VERSION
 from tests import manual
-from tests.released import data, runs, surface
+from tests.released import runs, surface
 from tests.run import REPOSITORY, cli, history
 
 OPTIONS = "--schedule Cosine --trainer.callbacks+ tests.parts.Trouble --trainer.log_every_n_steps 2"
-TUTORIAL = (
-    "configs/two_branch.yaml --model.hidden 4 --data.batch_size 8 --trainer.max_epochs 2 --checkpoint.keep 0 "
-    "--trainer.accelerator cpu --trainer.logger false --pictures false"
-)
-STOPS = {"image": 8, "video": 4, "segmentation": 6, "tutorial": 6}  # one step more is taken, in epoch 2
 
 
-def record_runs(task):
-    root, inputs = data.WRITERS[task](Path(task)), data.INPUTS[task]
-    config = TUTORIAL if task == "tutorial" else f"{REPOSITORY}/tests/configs/{task}.yaml"
-    line = f"fit --config {config} {OPTIONS} --data.root {root}"
-    cli(f"{line} --run_dir stored/{task}/finished")
-    os.environ["TROUBLE"] = f"SIGTERM train {STOPS[task]}"
-    cli(f"{line} --run_dir stored/{task}/stopped", status=143)
+def record_runs(name):
+    kind = runs.KINDS[name]
+    root = f"--data.root {kind.write(Path(name))}" if kind.write else ""
+    line = f"fit {kind.options} {OPTIONS} {root}"
+    cli(f"{line} --run_dir stored/{name}/finished")
+    os.environ["TROUBLE"] = f"SIGTERM train {kind.stop}"
+    cli(f"{line} --run_dir stored/{name}/stopped", status=143)
     del os.environ["TROUBLE"]
-    shutil.copytree(f"stored/{task}", "copy")
+    shutil.copytree(f"stored/{name}", "copy")
     results = {"history": runs.numbers(history("copy/finished"))}
     for state in ("finished", "stopped"):
-        results[f"{state}/validate"] = runs.validated(f"copy/{state}")
-        results[f"{state}/predict"] = runs.predicted(f"copy/{state}", inputs)
+        results[f"{state}/validate"] = runs.validated(f"copy/{state}", name)
+        results[f"{state}/predict"] = runs.predicted(f"copy/{state}", name)
     results["extended"] = runs.continued("copy/finished", "--trainer.max_epochs 3")
-    shutil.rmtree("copy")
-    shutil.rmtree("said") if Path("said").is_dir() else os.remove("said")
-    for source in Path("stored", task).glob("*/source"):  # a copy of the code, and facts about this machine
-        shutil.rmtree(source / "project")
-        (source / "git.txt").write_text("")
-        (source / "versions.txt").write_text("")
-        (source.parent / "curves.png").unlink(missing_ok=True)
+    clear_up()
     return results
+
+
+def record_sweep():
+    results = {"trials": runs.swept("stored/sweep"), "predict": runs.predicted("stored/sweep", "image")}
+    shutil.copytree("stored/sweep", "copy")
+    results["extended"] = runs.swept("copy", "--seeds 2")
+    clear_up()
+    return results
+
+
+def clear_up():
+    shutil.rmtree("copy")
+    shutil.rmtree("said") if Path("said").is_dir() else Path("said").unlink(missing_ok=True)
+
+
+def publish_backbone(folder):
+    import transformers
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 8, "patch_size": 4}
+    config = transformers.ViTConfig(num_hidden_layers=1, num_attention_heads=2, **sizes)
+    transformers.set_seed(0)
+    transformers.ViTModel(config).save_pretrained(folder)
+    transformers.ViTImageProcessor(size={"height": 8, "width": 8}).save_pretrained(folder)
+
+
+def without_machine(entry):
+    """Leaves out the copy of the code, the pictures, and the facts about this machine."""
+    if "/source/project" in entry.name or entry.name.endswith(("source/tests", ".png", "hparams")):
+        return None
+    size = 0 if entry.name.endswith(("git.txt", "versions.txt")) else entry.size
+    entry = entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+    entry.size = size
+    return entry
 
 
 def record_surface():
@@ -74,10 +96,6 @@ def write_json(path, sections):
     path.write_text(f"{{\n{body}\n}}\n")
 
 
-def anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-
 if __name__ == "__main__":
     stem = runs.HERE / f"format{FORMAT_VERSION}"
     write_json(stem.with_name(f"{stem.name}_surface.json"), record_surface())
@@ -87,6 +105,8 @@ if __name__ == "__main__":
         manual.write_files("tests/released/tutorial.md", Path(scratch))
         for package in (project.data, project.models):
             package.__path__.append(str(Path(scratch, *package.__name__.split("."))))
-        write_json(stem.with_name(f"{stem.name}_results.json"), {t: record_runs(t) for t in data.WRITERS})
+        publish_backbone("vit")
+        results = {name: record_runs(name) for name in runs.KINDS} | {"sweep": record_sweep()}
+        write_json(stem.with_name(f"{stem.name}_results.json"), results)
         with tarfile.open(stem.with_suffix(".tar.xz"), "w:xz") as archive:
-            archive.add("stored", filter=anonymous)
+            archive.add("stored", filter=without_machine)

@@ -9,22 +9,26 @@ import yaml
 from tests.run import cli
 
 EXPORTING = ["project", *(f"project.{name}" for name in ("models", "data", "callbacks", "nets", "optim"))]
-# What docs/architecture.md and docs/extending.md name beside the exports.
+# What docs/architecture.md and docs/hooks.md name beside the exports.
 MEMBERS = {
     "project.cli": "main",
     "project.core.errors": "require complain",
-    "project.spec": "BLANK Batch DataSpec InputSpec height_and_width",
+    "project.spec": "BLANK Batch Blueprint DataSpec InputSpec LabelKind height_and_width",
     "project.Predictor": "__call__ stream classes",
     "project.models.Task": "build step metrics monitor loss_names infer rows drawn_by example_input "
-    "free_axes adjustable load_from_checkpoint",
+    "free_axes adjustable load_from_checkpoint frozen_encoder uses_every_weight spec_for as_batch "
+    "class_layer argument_roles",
+    "project.models.Objective": "loss metrics rows",
     "project.data.DataModule": "read read_inputs make_spec load target collate probe inspect cache_jobs "
-    "write_demo fixed",
+    "write_demo fixed load_batch augment_batch embed write_input argument_roles",
+    "project.data.Source": "recognises read read_inputs open identity",
     "project.data.Index": "of rows name path unlabelled",
     "project.data.DenseSource": "read load_input load_mask describe_input downsample",
     "project.callbacks.Schedule": "rate",
     "project.callbacks.Pictures": "draw publish",
 }
 COMMANDS = ["fit", "validate", "test", "predict", "export", "check", "benchmark"]
+COMMANDS += ["sweep", "compare", "lr_find", "new"]
 
 
 def public_names():
