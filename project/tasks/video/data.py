@@ -33,7 +33,7 @@ from project.data.survey import survey_pixels
 from project.spec import BLANK, Batch, DataSpec, InputSpec, LabelKind, height_and_width
 from project.tasks.video import segments, tagged
 from project.tasks.video.cache import CachedVideos, cached_strip, cached_timings
-from project.tasks.video.decoding import Timing
+from project.tasks.video.decoding import Timing, frames_shown
 from project.tasks.video.features import features_width, load_features
 from project.tasks.video.frame_folders import open_middle_frame, warn_of_numbered_series
 from project.tasks.video.sampling import StepSampler
@@ -75,6 +75,7 @@ class VideoData(DataModule):
         **dict.fromkeys(("fps", "frame_rate", "window", "background"), ("fixed",)),
         **dict.fromkeys(("time_crop", "speeds", "cache_views"), ("training",)),
     }
+    input_fps: float | None = None
 
     def __init__(
         self,
@@ -119,6 +120,7 @@ class VideoData(DataModule):
         self.sampler = StepSampler(window, time_crop, speeds)
         self.timings: Entries | None = None
         self.cache: CachedVideos | None = None
+        self._in_memory: frozenset[Path] = frozenset()  # where inputs were written that are at `input_fps`
         self.eval_batch_size = 1  # videos are scored whole, and each by itself
 
     @property
@@ -155,14 +157,34 @@ class VideoData(DataModule):
             return stem.with_suffix(".mp4")
         if not isinstance(sample, np.ndarray | Tensor) or sample.ndim not in (2, 4):
             raise UserError("A video is a path, a file's bytes, (T, H, W, C) frames or (T, D) features.")
+        require_range("fps", self.input_fps, 0.001, 10000)
+        if isinstance(sample, Tensor) and sample.dtype == torch.bfloat16:  # NumPy has no such type
+            sample = sample.float()
         if sample.ndim == 2:
-            features = torch.as_tensor(sample).numpy(force=True)
-            np.save(stem.with_suffix(".npy"), features.T if self.transposed else features)
-            return stem.with_suffix(".npy")
-        stem.mkdir()
-        for number, frame in enumerate(sample):
-            write_image(frame, stem / str(number), self.white_level)
-        return stem
+            features = sample.numpy(force=True) if isinstance(sample, Tensor) else sample
+            np.save(path := stem.with_suffix(".npy"), features.T if self.transposed else features)
+        else:
+            (path := stem).mkdir()
+            for number, frame in enumerate(sample):
+                write_image(frame, path / str(number), self.white_level)
+        self._in_memory |= {path}
+        return path
+
+    def _given_rate(self, row: int) -> float | None:
+        """Of an input in memory. Features that were learned without a rate are taken row by row."""
+        counts = self.input_fps and (self.fps or not self._is_array(row))
+        return self.input_fps if counts and self.index.path(row) in self._in_memory else None
+
+    def _warn_of_assumed_rate(self) -> None:
+        if self.model_spec.encoded and not self.fps:
+            if self.input_fps:
+                log.warning("fps= is ignored: the model has learned its features without data.fps.")
+        elif not self.input_fps:
+            rate = self.fps if self.model_spec.encoded else self.frame_rate or self.input_spec.fps
+            log.warning(
+                f"An array has no rate, so {rate or 1:g} frames a second are assumed. "
+                "Name its true rate with fps=, as in predictor(frames, fps=25)."
+            )
 
     def configured_spec(self) -> dict[str, Any]:
         return {
@@ -200,7 +222,8 @@ class VideoData(DataModule):
     def _timing(self, row: int, fps: float) -> Timing:
         if (timing := self._cached_timing(row)) is not None:
             return timing
-        return timing_of(self.index.path(row), fps, self.frame_rate, self.transposed)
+        rate = self._given_rate(row)
+        return timing_of(self.index.path(row), rate or fps, rate or self.frame_rate, self.transposed)
 
     def _seconds(self, row: int) -> float:
         timing = self._cached_timing(row)
@@ -253,6 +276,8 @@ class VideoData(DataModule):
         self._labels: dict[int, StepLabels] = {}
         self._array_timings: dict[int, Timing] = {}
         self._ids = dict(zip(self.index.classes, self.class_ids.tolist(), strict=False))
+        if self._in_memory:
+            self._warn_of_assumed_rate()
         if not len(self.index.rows("predict")):
             kinds = ("one label for each video", "timed segments")
             require(
@@ -353,6 +378,8 @@ class VideoData(DataModule):
 
     def _input(self, row: int, steps: Steps, chosen: Rows, view: int, training: bool) -> Tensor | Steps:
         if self.model_spec.encoded:
+            if self._given_rate(row):
+                chosen = frames_shown(steps.timing[:-1, 0], steps.times(chosen)[:, 0])
             return load_features(steps.path, chosen, self.model_spec.channels, self.transposed)
         if self.cache and (cached := self.cache.get(row, view)) is not None:
             return torch.tensor(cached[chosen])
