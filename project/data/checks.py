@@ -13,8 +13,9 @@ def require_variety(index: Index) -> None:
     """Refuse tags or numbers from which nothing can be learned."""
     root = index.roots[0]
     require(index.classes, f"{root} has no tags.")
-    if index.values is not None and len(values := index.values[index.rows("train")]):
-        require((values != values[0]).any(), f"All training samples of {root} have the same label.")
+    if (values := index.values) is not None and len(rows := index.rows("train")):
+        differ = any((values[row] != values[rows[0]]).any() for row in rows)
+        require(differ, f"All training samples of {root} have the same label.")
 
 
 def require_learnable(index: Index, train: Rows, val: Rows) -> None:

@@ -2,24 +2,28 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from project.core.errors import UserError, require, some
 from project.core.text import natural_order, plain_label
 from project.data.index import Index, Rows
+from project.data.marks import MOST_NAMED
 from project.data.table import parse_number
+from project.data.tag_text import split_tags
 from project.spec import BLANK, DataSpec, LabelKind
 
 log = logging.getLogger(__name__)
-SEPARATORS = {"|": "bars", ";": "semicolons", ",": "commas", " ": "spaces"}  # the first that occurs is it
 MAX_OFFSET = 1e5  # of a number's mean, in deviations
-_LIST = re.compile(r"""\[\s*(?:(?:'[^']*'|"[^"]*"|[0-9]+)[\s,]*)*\]""")  # as pandas and NumPy write one
-_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([0-9]+)""")
+_PIECE = re.compile(r"""^[^[({]*[])}]|[({[][^])}]*$|^['"].*['"]$""")  # of a list that was cut up
+_MEASURED = re.compile(r"(^|\s)(-[0-9]+|-?[0-9]+[.:][0-9]+)$")
 
 
 def as_kind(index: Index, kind: LabelKind) -> Index:
@@ -30,15 +34,15 @@ def as_kind(index: Index, kind: LabelKind) -> Index:
         return _tags_from_text(index) if kind == "tags" else _numbers_from_text(index)
     if kind == "numbers":
         return index
-    root, marks = index.roots[0], index.values != 0
-    if len(cells := np.argwhere(marks & (index.values != 1))):
+    root, marks = index.roots[0], index.values.astype(bool, copy=False)
+    if marks is not index.values and len(cells := np.argwhere(marks & (index.values != 1))):
         row, column = cells[0]
         raise UserError(
             f"{root}: the {index.classes[column]} of {index.name(row)} is {index.values[row, column]:g}, not "
             "0 or 1. For measurements set --data.label_kind numbers, or else name other --data.label_columns."
         )
     if kind == "tags":
-        return _with_tags(index, index.classes, marks)
+        return _with_tags(index, index.classes, marks, *marks.nonzero())
     if len(odd := np.flatnonzero(marks.sum(1) != 1)):
         raise UserError(
             f"{root}: {index.name(odd[0])} has a 1 under {marks[odd[0]].sum()} of the columns "
@@ -47,39 +51,51 @@ def as_kind(index: Index, kind: LabelKind) -> Index:
     return replace(index, labels=marks.argmax(1), values=None)
 
 
-def split_tags(texts: Sequence[str], separators: str = "".join(SEPARATORS)) -> tuple[list[set[str]], str]:
-    """The tags in each text, and what separates them. A text has a line for each of a sample's rows."""
-    plain = [line for text in texts for line in text.splitlines() if not _LIST.fullmatch(line)]
-    separator = next((mark for mark in separators if any(mark in line for line in plain)), "")
-
-    def tags(line: str) -> list[str]:
-        if _LIST.fullmatch(line):
-            return ["".join(spellings) for spellings in _ITEM.findall(line)]
-        return line.split(separator) if separator else [line]
-
-    sets = [{tag.strip() for line in text.splitlines() for tag in tags(line)} - {""} for text in texts]
-    return sets, separator
-
-
 def _tags_from_text(index: Index) -> Index:
-    sets, separator = split_tags(index.classes)
-    names = sorted(set().union(*sets), key=natural_order)
-    if separator:
-        log.info(f"{index.roots[0]}: the tags are separated by {SEPARATORS[separator]}.")
+    """The work is in proportion to the tags that samples have, however many there are in all."""
+    root, tags = index.roots[0], split_tags(index.classes)
+    names = sorted(set(chain.from_iterable(tags.each)), key=natural_order)
+    if tags.are_places:
+        log.info(f"{root}: each label has a mark for every tag. The tags are named by their places, from 0.")
+    elif tags.separated_by:
+        log.info(f"{root}: the tags are separated by {tags.separated_by}.")
+    _question_tags(root, names, index.classes, tags.each)
+    places = {name: place for place, name in enumerate(names)}
+    listed = np.fromiter(map(places.__getitem__, chain.from_iterable(tags.each)), np.int64)
+    counts = np.array([*map(len, tags.each), 0])  # BLANK takes the last, which has none
+    starts, counts = (counts.cumsum() - counts)[index.labels], counts[index.labels]
+    rows = np.arange(len(index)).repeat(counts)
+    columns = listed[np.arange(len(rows)) + (starts - (counts.cumsum() - counts)).repeat(counts)]
+    rows, columns = np.divmod(np.unique(rows * len(names) + columns), max(len(names), 1))  # without repeats
+    marks = np.zeros((len(index), len(names)), bool)
+    marks[rows, columns] = True
+    return _with_tags(index, names, marks, rows, columns)
+
+
+def _question_tags(root: Path, names: list[str], texts: list[str], each: list[list[str]]) -> None:
+    """Tags that can hardly be meant."""
+    if len(names) <= MOST_NAMED and not np.isnan(list(map(_number, names))).any():
+        lines = [own for own, text in zip(each, texts, strict=True) if own and "\n" not in text]
+        repeating = Counter(len(own) for own in lines if len(set(own)) < len(own))
+        if 3 * max(repeating.values(), default=0) > 2 * len(each):
+            raise UserError(
+                f"{root}: labels such as {' '.join(lines[0][:20])!r} are neither lists of tags, nor a 0 or 1 "
+                "for every tag. Give each tag a column of its own, or list the names of a sample's tags."
+            )
+    if odd := [name for name in names if _MEASURED.search(name)]:
+        log.warning(f"{root}: these look like times or measurements, yet each is a tag: {some(odd)}.")
+    if pieces := [name for name in names if _PIECE.search(name)]:
+        log.warning(f"{root}: these tags hold brackets or quotes: {some(pieces)}. Write tags as a|b.")
     if mixed := [name for name in names if any(mark in name for mark in ";,")]:
         log.warning(f"Each of these counts as one tag: {some(mixed)}. Use one separator throughout.")
-    places = {name: place for place, name in enumerate(names)}
-    marks = np.zeros((len(sets) + 1, len(names)), bool)
-    for number, found in enumerate(sets):
-        marks[number, [places[name] for name in found]] = True
-    return _with_tags(index, names, marks[index.labels])  # BLANK takes the last line, which has none
 
 
-def _with_tags(index: Index, names: list[str], marks: np.ndarray) -> Index:
-    """A sample's label is its rarest tag, which `data.balanced` draws by."""
-    by_rarity = np.argsort(marks.sum(0), kind="stable")
-    rarest = np.where(marks.any(1), by_rarity[marks[:, by_rarity].argmax(1)], BLANK) if names else BLANK
-    return replace(index, classes=names, labels=np.full(len(index), rarest), values=marks)
+def _with_tags(index: Index, names: list[str], marks: NDArray[np.bool_], rows: Rows, columns: Rows) -> Index:
+    """`rows` and `columns` are where `marks` is true. A label is the rarest tag, for `data.balanced`."""
+    by_rarity = np.argsort(np.bincount(columns, minlength=len(names)), kind="stable")
+    ranks = np.full(len(index), len(names))
+    np.minimum.at(ranks, rows, by_rarity.argsort()[columns])
+    return replace(index, classes=names, labels=np.append(by_rarity, BLANK)[ranks], values=marks)
 
 
 def _numbers_from_text(index: Index) -> Index:
@@ -109,7 +125,7 @@ def warn_of_other_kind(index: Index) -> None:
                 "To learn them as such, set --data.label_kind numbers."
             )
         return
-    sets, _ = split_tags(classes)
+    sets = list(map(set, split_tags(classes).each))
     combined = [name for name, tags in zip(classes, sets, strict=True) if len(tags) > 1]
     alone = set().union(*(tags for tags in sets if len(tags) == 1))
     if combined and (

@@ -1,4 +1,5 @@
 import re
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 from project import UserError
 from project.data import Index
+from project.data.checks import require_variety
 from project.data.labels import as_kind, warn_of_other_kind
 from project.data.splits import assign_splits
 from tests import make
@@ -23,10 +25,85 @@ def tags_of(index):
 
 
 @pytest.mark.parametrize(
-    "pair", ["a  b ", "b,a", "a, b", "a;b;", "a | b", "['a', 'b']", "['a' 'b']", "a\nb", "a b a"]
+    "pair",
+    [
+        *("a  b ", "b,a", "a, b", "a;b;", "a | b", "a\nb", "a b a"),
+        *(
+            "['a', 'b']",
+            "['a' 'b']",
+            "('b', 'a')",
+            "{'a', 'b'}",
+            'c("a", "b")',
+            "[np.str_('a'), np.str_('b')]",
+        ),
+    ],
 )
 def test_tags_may_be_written_in_many_ways(pair):
     assert tags_of(as_kind(labelled([pair, "b", "", "[]"]), "tags")) == [["a", "b"], ["b"], [], []]
+
+
+@pytest.mark.parametrize(
+    ("cells", "tags"),
+    [
+        (["[a, sea bird]", "[a]", "[]"], [["a", "sea bird"], ["a"], []]),
+        (["{a,b}", "{}", ""], [["a", "b"], [], []]),
+        (["('a',)", "set()"], [["a"], []]),
+        (["[3. 12.]", "[3.0]"], [["3", "12"], ["3"]]),
+        (["[0, 1]", "[1]"], [["0", "1"], ["1"]]),
+        (["0\n0\n1", "1\n1\n1"], [["0", "1"], ["1"]]),
+        (["(none)", "a"], [["(none)"], ["a"]]),
+        (["[hum] [tap]", "[tap]"], [["[hum]", "[tap]"], ["[tap]"]]),
+    ],
+)
+def test_brackets_make_a_list_unless_they_belong_to_a_tag(cells, tags, caplog):
+    assert tags_of(as_kind(labelled(cells), "tags")) == tags
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("[0, 1, 1]", "[1, 0, 0]"),
+        ("0 1 1", "1 0 0"),
+        ("[0. 1. 1.]", "[1. 0. 0.]"),
+        ("(False, True, True)", "(True, False, False)"),
+        ("-1|1|1|", "1|-1|-1|"),
+    ],
+)
+def test_a_mark_for_every_tag_names_the_tags_by_their_places(cells):
+    assert tags_of(as_kind(labelled([*cells, ""]), "tags")) == [["1", "2"], ["0"], []]
+
+
+@pytest.mark.parametrize(
+    "cells", [["0 1 1", "1 0 1", "0 0 1", "1 1"], ["1 -1 0 0", "0 0 1 1"], ["[0, 2, 2]", "[1, 1, 0]"]]
+)
+def test_rows_of_other_numbers_are_refused(cells):
+    with pytest.raises(UserError, match="Give each tag a column"):
+        as_kind(labelled(cells), "tags")
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"), [(["[0.9, 0.1]", "[0.2, 0.8]"], "measurements"), (["[a, b]", "c"], "brackets")]
+)
+def test_tags_that_can_hardly_be_meant_are_questioned(cells, words, caplog):
+    as_kind(labelled(cells), "tags")
+    assert words in caplog.text
+
+
+def test_a_samples_label_is_its_rarest_tag():
+    index = as_kind(labelled(["a b b b b", "a c", "c a", "a", ""]), "tags")
+    assert index.labels.tolist() == [1, 2, 2, 0, -1]
+
+
+def test_many_tags_need_no_second_array_of_marks():
+    index = labelled([f"t{n} t{n // 2} t{n // 3}" for n in range(4000)])
+    tracemalloc.start()
+    index = as_kind(as_kind(index, "tags"), "tags")
+    index.splits[:] = 0
+    require_variety(index)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert index.values.nbytes < peak < 1.3 * index.values.nbytes
 
 
 def test_spaces_belong_to_a_tag_where_anything_else_separates():

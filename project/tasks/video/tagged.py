@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from project.core.text import natural_order
 from project.data.index import Index
-from project.data.labels import split_tags
+from project.data.tag_text import split_tags
 from project.spec import BLANK
 from project.tasks.video.segments import Span, label_steps
 
 
 def as_tags(index: Index) -> Index:
     """A segment for each tag of a label. A space separates none, since actions have such names."""
-    sets = dict(zip(index.classes, split_tags(index.classes, "|;,")[0], strict=True))
+    sets = dict(zip(index.classes, map(set, split_tags(index.classes, "|;,").each), strict=True))
     names = sorted(set().union(*sets.values()), key=natural_order)
     column = np.empty(len(index), object)
     for row, spans in enumerate(index.columns["spans"]):

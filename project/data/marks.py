@@ -1,0 +1,74 @@
+"""The one rule for cells that say whether a sample has a tag."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from project.core.errors import UserError, some
+from project.core.text import plain_label
+from project.data.table import parse_number
+
+MARKS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+MINUS = "-1"  # no, in a column that has no other way of saying so
+MOST_NAMED = 4  # columns with more kinds of other cells hold no marks
+TagValues = Mapping[str, bool]  # what other cells mean, by their `spelling`
+
+
+@lru_cache(1024)
+def spelling(cell: str) -> str:
+    """One text for `-1`, `-1.0` and ` -1,0`, and one for `Yes` and `yes`."""
+    try:
+        return f"{parse_number(cell) + 0:.15g}"
+    except ValueError:
+        return plain_label(cell).strip().casefold()
+
+
+def is_mark(cell: str) -> bool:
+    return spelling(cell) in MARKS or spelling(cell) == MINUS
+
+
+def is_one_tag(cells: Iterable[str], tag_values: TagValues) -> bool:
+    """Whether a lone column marks one tag, rather than naming tags. Among empty cells, `1` is a name."""
+    seen = set()
+    for cell in cells:
+        if not (is_mark(cell) or spelling(cell) in ("", *tag_values)):
+            return bool(seen & tag_values.keys() - {""})
+        seen.add(spelling(cell))
+    return bool(seen - {""}) and (seen != {"", "1"} or "" in tag_values)
+
+
+def read_marks(
+    where: object, headings: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]], tag_values: TagValues
+) -> dict[str, bool]:
+    """What each cell of these columns means. Each row comes with its place, for messages."""
+    counts: Counter[tuple[str, str]] = Counter()
+    first: dict[tuple[str, str], str] = {}
+    for place, cells in rows:
+        counts.update(zip(headings, cells, strict=True))
+        if len(counts) > len(first):
+            first |= {pair: place for pair in zip(headings, cells, strict=True) if pair not in first}
+    known = {**MARKS, **tag_values}
+    with_no = {
+        heading for heading, cell in counts if spelling(cell) != MINUS and not known.get(spelling(cell))
+    }
+    meanings, others, example = {}, Counter[str](), ""
+    for (heading, cell), count in counts.items():
+        if (said := spelling(cell)) in known or (said == MINUS and heading not in with_no):
+            meanings[cell] = known.get(said, False)
+        else:
+            others[said] += count
+            example = example or f"{first[heading, cell]}: the {heading} is {repr(cell) if said else 'empty'}"
+    if others:
+        raise UserError(f"{where}, {example}, not 0 or 1. {_remedy(others)}")
+    return meanings
+
+
+def _remedy(others: Counter[str]) -> str:
+    if len(others) > MOST_NAMED:
+        return "For measurements set --data.label_kind numbers, or else name other --data.label_columns."
+    found = some([f"{count:,} of {cell!r}" if cell else f"{count:,} empty" for cell, count in others.items()])
+    example = ", ".join(f"{cell!r}: false" for cell in others)
+    return (
+        f"The cells that are neither: {found}. Say whether each means true or false, as in "
+        f'--data.tag_values "{{{example}}}". For measurements set --data.label_kind numbers.'
+    )
