@@ -2,10 +2,20 @@
 
 import difflib
 import importlib
+import logging
+import re
 import signal
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
+
+log = logging.getLogger(__name__)
+FEW = 3  # more errors of one cause are told as one
+# A message about one row or file begins with it. The rest, without its names and numbers, is the cause.
+_SUBJECT = re.compile(r"(?:(.+?), (?=rows? \d))?(rows? \d+(?: and \d+)?|.+?\.\w+(?=[: ])|\S*)")
+_DETAILS = re.compile(r"'[^']*'|\S+\.\w\S*|\d+")
 
 
 class UserError(Exception):
@@ -28,27 +38,79 @@ class Stopped(SystemExit):
         self.name = signal.Signals(number).name
 
 
-_collectors: list[list[str]] = []
+_problems = ContextVar[list[str] | None]("problems", default=None)
+_mentions = ContextVar[list[str] | None]("mentions", default=None)
 
 
 def complain(message: str) -> None:
     """Raise a `UserError` about one row or file, unless `collecting`: then the caller goes on."""
-    if not _collectors:
+    if (problems := _problems.get()) is None:
         raise UserError(message)
-    _collectors[-1].append(message)
+    problems.append(message)
+
+
+def mention(message: str, earlier: Iterable[str] = ()) -> None:
+    """Warn of a row or file that is skipped, unless one of the `earlier` had the same cause."""
+    if (mentions := _mentions.get()) is not None:
+        mentions.append(message)
+    elif _split(message)[1] not in (_split(other)[1] for other in earlier):
+        log.warning(message)
 
 
 @contextmanager
 def collecting() -> Iterator[list[str]]:
     """Gather complaints, and any error that ends the block, so that all can be reported at once."""
-    problems: list[str] = []
-    _collectors.append(problems)
+    with _gathering(_problems) as problems:
+        try:
+            yield problems
+        except UserError as error:
+            problems.append(str(error))
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Hold back complaints and mentions until the block ends, and then tell each cause once."""
+    problems, mentions = list[str](), list[str]()
     try:
-        yield problems
-    except UserError as error:
-        problems.append(str(error))
+        with _gathering(_problems) as problems, _gathering(_mentions) as mentions:
+            yield
     finally:
-        _collectors.pop()
+        for message in summarise(mentions):
+            log.warning(message)
+        for message in summarise(problems):  # the first comes before any error that has followed from it
+            complain(message)
+
+
+@contextmanager
+def _gathering(messages: ContextVar[list[str] | None]) -> Iterator[list[str]]:
+    token = messages.set(found := [])
+    try:
+        yield found
+    finally:
+        messages.reset(token)
+
+
+def summarise(messages: Iterable[str]) -> list[str]:
+    """Each message once. Of many with one cause, the first stands for all, with a count and a few names."""
+    alike = defaultdict(list)
+    for message in dict.fromkeys(messages):
+        subject, cause = _split(message)
+        alike[cause].append((subject, message))
+    told = []
+    for (_, first), *others in alike.values():
+        if len(others) < FEW:
+            told += [first, *(message for _, message in others)]
+        else:
+            names = some([subject for subject, _ in others], FEW)
+            told.append(f"{first}\n  {len(others) + 1:,} have this fault. The others are {names}.")
+    return told
+
+
+def _split(message: str) -> tuple[str, tuple[str, str]]:
+    """The row or file that a message is about, and its cause."""
+    match = _SUBJECT.match(message)
+    assert match
+    return match[2], (match[1] or "", _DETAILS.sub("", message[match.end() :]))
 
 
 def require(condition: object, message: str) -> None:

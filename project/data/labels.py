@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, compress
@@ -142,6 +142,17 @@ def require_same_numbers(found: list[str], wanted: list[str], where: object) -> 
         set(found) == set(wanted),
         f"{where} has the numbers {some(found)}, not {some(wanted)}. Give the columns the same names.",
     )
+
+
+def require_tag_columns(columns: Mapping[Path, list[str]], model: DataSpec) -> None:
+    """`columns` are those of each root that has its labels in columns. A tag without one is not absent."""
+    for root, headings in columns.items() if model.label_kind == "tags" else ():
+        missing = sorted(set(map(plain_label, model.classes)) - set(headings), key=natural_order)
+        require(
+            not missing,
+            f"{root} has no column for the tags {some(missing)}; it has {some(headings)}. "
+            "Add the missing columns, with a 0 for each sample that lacks the tag.",
+        )
 
 
 def require_same_kind(index: Index, kind: LabelKind, model: DataSpec) -> None:

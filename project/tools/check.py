@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from project.callbacks.bars import counting
 from project.callbacks.figures import caption, image_grid
-from project.core.errors import UserError, collecting, some
+from project.core.errors import UserError, collecting, some, summarise, together
 from project.core.files import expand, write_atomically
 from project.core.seeds import reseed
 from project.core.text import format_table, printable
@@ -67,10 +67,10 @@ def check(model: pl.LightningModule, data: DataModule, output: str) -> int:
         _report_copies(data, findings)
         _write_sheet(data, findings, output)
         data.require_a_batch()
-    for problem in dict.fromkeys(problems):
-        log.error(problem)
-    log.info(f"Errors: {len(set(problems)):,}." if problems else "No errors.")
-    return len(set(problems))
+    for error in (errors := summarise(problems)):
+        log.error(error)
+    log.info(f"Errors: {len(errors):,}." if errors else "No errors.")
+    return len(errors)
 
 
 def _read_everything(data: DataModule) -> list[Finding]:
@@ -85,9 +85,10 @@ def _read_everything(data: DataModule) -> list[Finding]:
         for found in make_loader(_Inspection(data, pictured), draws, workers):
             findings += found
             report(len(findings))
-    for finding in findings:
-        if finding.problem:
-            data.note_unreadable(finding.row, finding.problem)
+    with together():
+        for finding in findings:
+            if finding.problem:
+                data.note_unreadable(finding.row, finding.problem)
     return [finding for finding in findings if not finding.problem]
 
 
