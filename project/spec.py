@@ -34,6 +34,7 @@ class DataSpec:
     label_std: list[float] | None = None
     samples: int | None = None  # what `class_counts` of tags are out of
     clip_seconds: float | None = None  # the median length of the training videos, if each has one label
+    mask_colours: list[str] | None = None  # of each class, as `#rrggbb`, where masks tell classes by colour
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ QUIET_LOGGERS = (
     "pytorch_lightning",
     "lightning_fabric",
     "huggingface_hub",
+    "tifffile",
     "timm",
     "torch.utils.flop_counter",
 )
@@ -102,6 +103,7 @@ def quiet_libraries() -> None:
         logging.getLogger(name).setLevel(logging.WARNING if "lightning" in name else logging.ERROR)
     for message in QUIET_WARNINGS:
         warnings.filterwarnings("ignore", message)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # odd notes in sound files, and sizes that we refuse
 
 
 def copy_log_to(path: Path) -> None:
