@@ -2,11 +2,12 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 from PIL.ExifTags import Base as Tag
 
+from project.data.tiff import GEO_KEYS_TAG, PLANES, WHITE_IS_ZERO
+
 FULL = 65535
-GEO_KEYS_TAG = 34735
 Values = NDArray[np.integer | np.floating]  # (H, W), or (H, W, C) with three or four bands
 
 
@@ -26,12 +27,19 @@ class Depth:
                 has_16_bits = bool(self.tiles) and 16 in self.tags.get(Tag.BitsPerSample, ())
         self.has_deep_grey = image.mode.startswith(("I", "F"))
         self.has_deep_colour = image.mode.startswith("RGB") and has_16_bits
+        self.bits = self.tags.get(Tag.BitsPerSample, [16])[0]
+        # Pillow inverts only those of up to 8 bits.
+        self.is_inverted = (
+            self.has_deep_grey and self.tags.get(Tag.PhotometricInterpretation) == WHITE_IS_ZERO
+        )
+        # Floats and wide integers have no white of their own. It is usually one of these two.
+        self.usual_whites = (1, 255) if image.mode == "F" else (255, FULL) if self.bits >= 32 else None
         self.may_hold_infrared = image.format == "TIFF" and image.mode == "RGBA"
 
     def eight_bits(self, white_level: int | None) -> Image.Image:
         """The image itself, wherever Pillow's own conversion is right."""
         needs_scaling = self.has_deep_grey or (self.has_deep_colour and bool(white_level))
-        if self.has_deep_colour and self.tags.get(Tag.PlanarConfiguration) == 2:
+        if self.has_deep_colour and self.tags.get(Tag.PlanarConfiguration) == PLANES:
             if self.tiles[0].codec_name == "raw":
                 needs_scaling = True  # Pillow would take these planes for 8 bits
             elif white_level:
@@ -43,22 +51,24 @@ class Depth:
         least = 0.9 if GEO_KEYS_TAG in self.tags else 0.005  # a map's alpha only marks where it ends
         if self.may_hold_infrared and clear_or_opaque(values[..., 3], white) < least:
             return scaled(values[..., :3], white)
-        if not values.min() >= 0 or not (white_level or values.max() <= white):
+        if np.isnan(values.min()):
+            raise ValueError("some of its values are NaN. Replace them with numbers")
+        if values.min() < 0 or not (white_level or values.max() <= white):
             remedy = ". Set --data.white_level to the value that is white" if values.min() >= 0 else ""
             raise ValueError(
                 f"its values run from {values.min():g} to {values.max():g}, not from 0 to {white:g}{remedy}"
             )
+        if self.is_inverted:
+            return ImageOps.invert(scaled(values, white))
         return scaled(values, white) if needs_scaling else self.image
 
     def white(self, values: Values, white_level: int | None) -> float:
-        """Unless told, 16 bits are taken to be used in full. No image fills 32, so the values must tell."""
+        """Unless told, up to 16 bits are taken to be used in full. No image fills 32, so the values tell."""
         if values.dtype == np.uint8:
             return 255
         if white_level:
             return white_level if self.maxval == FULL else min(white_level / self.maxval, 1) * FULL
-        if self.image.mode == "F":
-            return 1 if values.max() <= 1 else 255
-        return 255 if self.tags.get(Tag.BitsPerSample) == (32,) and values.max() <= 255 else FULL
+        return _likely_white(values, *self.usual_whites) if self.usual_whites else 2**self.bits - 1
 
     def values(self) -> Values:
         if not self.has_deep_colour:
@@ -83,6 +93,18 @@ class Depth:
             codec, rest = ("raw", []) if tile.codec_name == "ppm" else (tile.codec_name, rest)
             image.tile[place] = tile._replace(codec_name=codec, args=(wanted, *rest))
         return np.asarray(image)
+
+
+def _likely_white(values: Values, low: int, high: int) -> int:
+    """An overshoot or a few hot pixels must not turn an image black."""
+    if not (peak := values.max()) > low:
+        return low
+    if np.count_nonzero(values > 2 * low) < 0.01 * np.count_nonzero(values):
+        raise ValueError(
+            f"its values reach {peak:g}, but hardly any is far above {low}, so white may be {low} or {high}. "
+            f"Say which, as with --data.white_level {low}"
+        )
+    return high
 
 
 def scaled(values: Values, white: float) -> Image.Image:

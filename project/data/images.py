@@ -3,7 +3,6 @@
 import functools
 import io
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,8 +45,8 @@ TURNS = {
 class ImageFile:
     """An opened file whose pixels are not decoded yet."""
 
-    def __init__(self, image: Image.Image, white_level: int | None = None) -> None:
-        self.image, self.depth, self.white_level = image, Depth(image), white_level
+    def __init__(self, image: Image.Image, white_level: int | None = None, name: str = "") -> None:
+        self.image, self.depth, self.white_level, self.name = image, Depth(image), white_level, name
         try:  # Pillow turns a TIFF upright by itself
             self.orientation = 1 if image.format == "TIFF" else int(image.getexif().get(ORIENTATION_TAG, 1))
         except (SyntaxError, ValueError, TypeError):  # damaged notes on a whole image
@@ -78,30 +77,27 @@ def open_image(
     source: Path | bytes, name: object = None, white_level: int | None = None
 ) -> Iterator[ImageFile]:
     """Open a file, or the bytes of one. Failing to decode it within the block raises `UnreadableError`."""
+    name = str(name or (source if isinstance(source, Path) else "An image"))
     try:
-        with (
-            open_content(source) if isinstance(source, Path) else io.BytesIO(source) as file,
-            warnings.catch_warnings(action="ignore", category=UserWarning),  # odd notes in sound files
-        ):
+        with open_content(source) if isinstance(source, Path) else io.BytesIO(source) as file:
             if (start := file.read(12))[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc"):
                 enable_heic()
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # refused below
             Image.init()
             formats = [kind for kind in FORMATS if kind in Image.OPEN]
             is_tiff = start[:4] in TiffImagePlugin.PREFIXES
-            image = open_tiff(file) if is_tiff else Image.open(file, formats=formats)
+            image = open_tiff(file, MAX_PIXELS) if is_tiff else Image.open(file, formats=formats)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            yield ImageFile(image, white_level)
+            yield ImageFile(image, white_level, name)
     except UserError:
         raise
-    except Image.DecompressionBombError as error:
-        raise UnreadableError(f"{name or source} has more than {MAX_PIXELS:,} pixels.") from error
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise UnreadableError(f"{name} has more than {MAX_PIXELS:,} pixels.") from error
     except UnidentifiedImageError as error:
-        raise UnreadableError(f"{name or source} is not an image in a known format.") from error
+        raise UnreadableError(f"{name} is not an image in a known format.") from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise UnreadableError(f"{name or source} cannot be read: {reason}.") from error
+        raise UnreadableError(f"{name} cannot be read: {reason}.") from error
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -114,6 +110,12 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def to_tensor(image: Image.Image) -> Tensor:
     """(C, H, W) uint8, with its channels last in memory."""
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+
+
+def to_array(tensor: Tensor) -> NDArray[np.generic]:
+    """From any device, with or without gradients. NumPy lacks some of torch's short floats."""
+    is_short_float = tensor.is_floating_point() and tensor.itemsize < 4
+    return (tensor.float() if is_short_float else tensor).numpy(force=True)
 
 
 def resize(pixels: Tensor, size: tuple[int, int], interpolation: str = "bilinear") -> Tensor:
@@ -197,7 +199,7 @@ def write_image(sample: object, stem: Path, white_level: int | None = None) -> P
         path.write_bytes(sample)
         return path
     if isinstance(sample, Tensor):
-        sample = (sample.movedim(0, -1) if sample.ndim == 3 else sample).detach().cpu().numpy()
+        sample = to_array(sample.movedim(0, -1) if sample.ndim == 3 else sample)
     if isinstance(sample, np.ndarray):
         sample = _from_array(sample, white_level)
     if not isinstance(sample, Image.Image):
@@ -210,12 +212,18 @@ def write_image(sample: object, stem: Path, white_level: int | None = None) -> P
 
 
 def _from_array(values: NDArray[np.generic], white_level: int | None) -> Image.Image:
-    if values.dtype.kind == "f" and values.size and values.min() >= 0 and values.max() <= 1:
-        values = (values * 255).round().astype(np.uint8)
+    if values.dtype.kind in "bf" and values.size:
+        shares = values.astype(np.float64)
+        require(
+            shares.min() >= 0 and shares.max() <= 1,
+            f"An image of floats must run from 0 to 1, not from {shares.min():g} to {shares.max():g}. "
+            "Scale or clip it. Do not normalise it: the model does that itself.",
+        )
+        values = (shares * 255).round().astype(np.uint8)
     has_image_shape = values.size and (values.ndim == 2 or values.shape[2:] in ((1,), (3,), (4,)))
     require(
         has_image_shape and values.dtype.kind == "u" and values.itemsize <= 2,
-        "An array must be (H, W) or (H, W, C), and a tensor (C, H, W), of uint8, uint16 or floats "
+        "An array must be (H, W) or (H, W, C), and a tensor (C, H, W), of uint8, uint16, booleans or floats "
         f"from 0 to 1. This is {values.dtype}, with its channels last of shape {values.shape}.",
     )
     values = values[..., 0] if values.shape[2:] == (1,) else values

@@ -1,53 +1,121 @@
-"""TIFF files, which may hold more than one picture, or bands that are no colours."""
+"""TIFF files, which may hold more than one picture, bands that are no colours, or numbers of any type."""
 
+import io
+import re
+import struct
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import IO
 
+import numpy as np
+from PIL import Image
 from PIL.ExifTags import Base as Tag
-from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
+from PIL.TiffImagePlugin import TiffImageFile
+from tifffile import TIFF, TiffFile, TiffPage, imwrite
 
-BIG_TIFF = 43  # the version whose header is twice as long
 REDUCED_OR_MASK = 0b101  # flags of a page that only accompanies another
-GREY = (0, 1)  # photometric interpretations
+WHITE_IS_ZERO, BLACK_IS_ZERO = GREY = (0, 1)  # photometric interpretations
 ALPHA = ((1,), (2,))  # extra samples
+PLANES = 2  # the planar configuration in which each band lies by itself
+GEO_KEYS_TAG, NODATA_TAG = 34735, 42113
 
 
-def open_tiff(file: IO[bytes]) -> TiffImageFile:
+def open_tiff(file: IO[bytes], max_pixels: int) -> TiffImageFile:
     """Refuse a stack of pages or of bands, of which Pillow would show the first."""
-    first, *others = _pages(file)
-    # A thumbnail, or a level of a pyramid, is not always flagged, but it is small.
-    large = [page for page in others if 2 * _area(page) > _area(first)]
-    if more := sum(not page.get(Tag.NewSubfileType, 0) & REDUCED_OR_MASK for page in large):
+    file.seek(0)
+    with _parsing():
+        tiff = TiffFile(file, name="image", is_lsm=False, is_ndpi=False, is_scanimage=False)
+        page, *others = _pages(tiff)
+        # A thumbnail, or a level of a pyramid, is not always flagged, but it is small.
+        area = _area(page)
+        large = [other for other in others if 2 * _area(other) > area]
+    if area > max_pixels:
+        raise Image.DecompressionBombError
+    if more := sum(not other.subfiletype & REDUCED_OR_MASK for other in large):
         raise ValueError(f"it has {more + 1} pages. Save one page, or three as the bands of an RGB image")
-    bands = first.get(Tag.SamplesPerPixel, 1)
-    is_grey = first.get(Tag.PhotometricInterpretation) in GREY
-    if bands == 1 or not is_grey or first.get(Tag.ExtraSamples) in ALPHA:
-        file.seek(0)
-        with suppress(SyntaxError):
-            return TiffImageFile(file)
+    bands, is_grey = page.samplesperpixel, page.tags.valueof(Tag.PhotometricInterpretation) in GREY
+    is_picture = bands == 1 or not is_grey or page.extrasamples in ALPHA
+    if is_picture and (image := _decoder(file, page)):
+        return image
     if bands == 1:
         raise ValueError("it is damaged, or its kind of TIFF is not supported")
     raise ValueError(
-        f"it has {bands} bands of {first.get(Tag.BitsPerSample, [1])[0]} bits, which are not plain RGB. "
+        f"it has {bands} bands of {page.bitspersample} bits, which are not plain RGB. "
         "Save one band as a grey image, or three as an RGB image, of 8 or 16 bits"
     )
 
 
-def _pages(file: IO[bytes]) -> Iterator[ImageFileDirectory_v2]:
+def _pages(tiff: TiffFile) -> list[TiffPage]:
+    """As far as their chain is sound: it may loop, or lead nowhere."""
+    pages = {tiff.pages.first.offset: tiff.pages.first}
+    with suppress(ValueError, IndexError, struct.error):
+        while (page := tiff.pages[len(pages)].aspage()).offset not in pages:
+            pages[page.offset] = page
+    return list(pages.values())
+
+
+def _decoder(file: IO[bytes], page: TiffPage) -> TiffImageFile | None:
+    """Pillow comes first, because it has every usual compression."""
+    is_one_plane = page.samplesperpixel == 1 and page.planarconfig == PLANES and page.compression == 1
+    if is_one_plane or (page.parent.is_bigtiff and page.parent.byteorder == ">"):
+        return _plain_copy(page)  # it would misread these
     file.seek(0)
-    header = file.read(16).ljust(16, b"\0")
-    header = header if header[2] == BIG_TIFF else header[:8]
-    offset, seen = ImageFileDirectory_v2(header).next, {0}
-    while True:
-        page = ImageFileDirectory_v2(header)
-        file.seek(offset)
-        page.load(file)
-        yield page
-        seen.add(offset)
-        if (offset := page.next) in seen:
-            return
+    with suppress(SyntaxError):
+        image = TiffImageFile(file)
+        match image.tile:
+            case [("libtiff", _, _, (str(layout), *rest)) as tile]:
+                # libtiff has put the bytes in this machine's order, and Pillow would swap them again.
+                image.tile = [tile._replace(args=(re.sub("B(?=[FS]$)", "N", layout), *rest))]
+        return image
+    return _plain_copy(page) if page.samplesperpixel == 1 else None
 
 
-def _area(page: ImageFileDirectory_v2) -> int:
-    return page.get(Tag.ImageWidth, 0) * page.get(Tag.ImageLength, 0)
+def _plain_copy(page: TiffPage) -> TiffImageFile | None:
+    """Decoded by tifffile, and written in a form that Pillow reads."""
+    bits, is_one_band = page.bitspersample, page.samplesperpixel == 1
+    is_deep_grey = is_one_band and page.photometric in GREY and isinstance(bits, int) and bits > 8
+    if page.dtype is None or page.dtype.kind not in "buif" or not (is_deep_grey or bits in (1, 8, 16)):
+        return None
+    notes = [tag for code in (Tag.Orientation, GEO_KEYS_TAG, NODATA_TAG) if (tag := page.tags.get(code))]
+    copy = io.BytesIO()
+    with _parsing():
+        if page.compression not in TIFF.DECOMPRESSORS or page.predictor not in TIFF.UNPREDICTORS:
+            raise NotImplementedError
+        values = page.asarray()
+        if values.dtype.kind == "f" and is_one_band:
+            values = values.astype(np.float32)
+        elif values.itemsize == 8:
+            values = values.clip(-(2**31), 2**31 - 1).astype(np.int32)
+        imwrite(
+            copy,
+            values,
+            photometric=BLACK_IS_ZERO if is_deep_grey else page.photometric,
+            planarconfig=None if is_one_band else page.planarconfig,
+            extrasamples=page.extrasamples or None,
+            colormap=page.colormap,
+            extratags=[(tag.code, tag.dtype, tag.count, tag.value, False) for tag in notes],
+        )
+    copy.seek(0)
+    with suppress(SyntaxError):
+        image = TiffImageFile(copy)
+        if is_deep_grey:  # what the values mean is still as the original declares
+            image.tag_v2.update({Tag.BitsPerSample: bits, Tag.PhotometricInterpretation: page.photometric})
+        return image
+    return None
+
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    """A damaged file makes tifffile and its codecs raise errors of many kinds."""
+    try:
+        yield
+    except (NotImplementedError, ImportError) as error:
+        raise ValueError("its kind of TIFF needs more codecs. Run: pip install imagecodecs") from error
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError("it is damaged, or its kind of TIFF is not supported") from error
+
+
+def _area(page: TiffPage) -> int:
+    return int(page.imagewidth) * int(page.imagelength)

@@ -90,6 +90,7 @@ def test_a_cut_file_is_named(suffix, share, message):
         decoded(path)
 
 
+@pytest.mark.filterwarnings("error")
 def test_too_many_pixels_are_refused_from_the_header():
     content = bytearray(make.picture("a.png").read_bytes())
     content[16:24] = struct.pack(">II", 20_000, 20_000)

@@ -2,11 +2,14 @@
 
 import re
 import struct
+import warnings
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
+import torch
 from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
@@ -238,3 +241,98 @@ def test_a_cut_deep_file_is_named(save, length):
     Path("cut").write_bytes(Path("cut").read_bytes()[:length])
     with pytest.raises(UserError, match=r"^cut "):
         decoded("cut", 4095)
+
+
+GREYS = EIGHT_BITS[..., 0]
+SCALES = {"u1": 1, "u2": 257, "i4": 1, "u4": 1, "i8": 1, "f2": 1 / 255, "f4": 1 / 255, "f8": 1 / 255}
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"bigtiff": True}], ids=str)
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("dtype", SCALES)
+def test_grey_tiffs_are_read_as_they_declare(dtype, order, options):
+    values = (GREYS * float(SCALES[dtype])).astype(dtype)
+    for photometric, expected in (("minisblack", GREYS), ("miniswhite", 255 - GREYS)):
+        tifffile.imwrite("a.tif", values, byteorder=order, photometric=photometric, **options)
+        assert np.array_equal(decoded("a.tif")[..., 0], expected)
+
+
+def test_the_level_of_an_inverted_tiff_is_black():
+    tifffile.imwrite("a.tif", np.uint16([[0, 819, 4095, 5000]]), photometric="miniswhite")
+    assert decoded("a.tif", 4095)[0, :, 0].tolist() == [255, 204, 0, 0]
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_one_band_may_be_declared_as_a_plane(order):
+    save_tiff("a", TWELVE_BITS[..., :1], order, planes=True, PhotometricInterpretation=1)
+    assert np.array_equal(decoded("a", 4095)[..., 0], GREYS)
+
+
+def test_a_tiff_of_twelve_bits_needs_no_white_level(caplog):
+    bits = np.unpackbits(TWELVE_BITS[..., :1].astype(">u2").view(np.uint8), axis=2)[..., 4:]
+    packed = np.packbits(bits.reshape(32, -1, 1), axis=1)
+    save_tiff("a", packed, ImageWidth=32, BitsPerSample=12, PhotometricInterpretation=1)
+    survey("a")
+    assert not caplog.messages
+    assert np.array_equal(decoded("a")[..., 0], GREYS)
+
+
+@pytest.mark.parametrize("planes", [False, True])
+@pytest.mark.parametrize("values", [EIGHT_BITS, TWELVE_BITS], ids=["8", "16"])
+def test_a_big_endian_bigtiff_keeps_its_colours_and_its_turn(values, planes):
+    options = {"planarconfig": "separate" if planes else "contig", "extratags": [(274, "H", 1, 3)]}
+    stored = values.transpose(2, 0, 1) if planes else values
+    tifffile.imwrite("a.tif", stored, photometric="rgb", bigtiff=True, byteorder=">", **options)
+    assert np.array_equal(decoded("a.tif", 4095), EIGHT_BITS[::-1, ::-1])
+
+
+def test_a_page_that_names_itself_as_the_next_is_one_page():
+    tifffile.imwrite("a.tif", GREYS)
+    content = bytearray(Path("a.tif").read_bytes())
+    struct.pack_into("<I", content, 10 + 12 * content[8], 8)
+    Path("a.tif").write_bytes(content)
+    assert np.array_equal(decoded("a.tif")[..., 0], GREYS)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "hot"), [("f4", 1, 1.01), ("f4", 1, 80), ("i4", 255, 256), ("i4", 255, 60000)]
+)
+def test_one_hot_pixel_does_not_turn_an_image_black(dtype, white, hot):
+    values = (GREYS / (255 / white)).astype(dtype)
+    values[0, 0] = hot
+    Image.fromarray(values).save("a.tif")
+    with pytest.raises(UserError, match=rf"--data\.white_level {white}\.$"):
+        decoded("a.tif")
+    assert np.array_equal(decoded("a.tif", white)[1:, :, 0], GREYS[1:])
+
+
+@pytest.mark.parametrize(("dtype", "low", "high"), [("f4", 1, 255), ("i4", 255, 65535)])
+def test_one_dark_image_among_many_does_not_get_a_scale_of_its_own(dtype, low, high):
+    names = [f"{number}.tif" for number in range(40)]
+    for name in names:
+        Image.fromarray(np.full((4, 4), 0 if name == "2.tif" else high, dtype)).save(name)
+    survey(*names)
+    Image.fromarray(np.full((4, 4), low, dtype)).save("1.tif")
+    with pytest.raises(UserError, match=rf"^1\.tif stays .* 0\.tif .*--data\.white_level {high}\.$"):
+        survey(*names)
+    survey(*names, white_level=high)
+    assert decoded("1.tif", high).max() == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64, torch.bool], ids=str)
+def test_tensors_of_other_types_are_images(dtype):
+    tensor = (torch.from_numpy(EIGHT_BITS).permute(2, 0, 1) // 8 / 31).to(dtype)
+    expected = (tensor.double() * 255).round().permute(1, 2, 0)
+    tensor.requires_grad_(tensor.is_floating_point())
+    assert np.array_equal(decoded(write_image(tensor, Path("input"))), expected)
+
+
+def test_normalised_floats_are_refused_with_their_range():
+    with pytest.raises(UserError, match=r"not from -2 to 2\.5"):
+        write_image(torch.tensor([[-2, 2.5]], dtype=torch.bfloat16), Path("input"))
+
+
+def test_reading_leaves_the_warning_filters_to_other_threads():
+    path, filters = make.picture("a.png"), warnings.filters
+    with open_image(path):
+        assert warnings.filters is filters
