@@ -6,14 +6,15 @@ import logging
 import shutil
 import warnings
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
+from project.core.construct import describe
 from project.core.errors import UserError, import_extra, require
 from project.core.files import atomic, writing
 from project.models.task import Task
@@ -24,8 +25,11 @@ TOLERANCE = 1e-3  # as a share of the largest logit
 OPSET = 18
 
 
-def export_onnx(model: Task, path: Path) -> float:
-    """Write the model's `forward`, and return its largest difference from torch on inputs of other shapes."""
+def export_onnx(model: Task, path: Path, data: pl.LightningDataModule | None = None) -> float:
+    """Write the model's `forward`, and return its largest difference from torch on inputs of other shapes.
+
+    The metadata says how inputs are prepared. Part of that is known only to the run's `data`.
+    """
     _, _, onnxscript = (
         import_extra(name, "export", "Export") for name in ("onnx", "onnxruntime", "onnxscript")
     )
@@ -33,7 +37,7 @@ def export_onnx(model: Task, path: Path) -> float:
     if example is None:
         raise UserError(f"{type(model).__name__} cannot be exported, because it defines no example_input.")
     graph = _convert(model, example)
-    graph.metadata_props.update({key: json.dumps(value) for key, value in _metadata(model).items()})
+    graph.metadata_props.update({key: json.dumps(value) for key, value in _metadata(model, data).items()})
     size = sum(weight.const_value.nbytes for weight in graph.graph.initializers.values())
     weights = f"{path.name}.data" if size > MAX_INLINE_BYTES else None
     with TemporaryDirectory() as folder, ExitStack() as outputs:
@@ -88,12 +92,22 @@ def _convert(model: Task, example: Tensor) -> Any:
         logging.disable(logging.NOTSET)
 
 
-def _metadata(model: Task) -> dict[str, Any]:
-    data, inputs = model.data_spec, asdict(model.input_spec)
-    values = {"classes": data.classes, "input_size": inputs["size"], "mask_values": data.mask_values}
-    values["label_kind"] = data.label_kind
-    wanted = ("crop", "crop_mode", "mean", "interpolation", *(("fps", "clip_frames") if data.window else ()))
-    return values | {name: inputs[name] for name in wanted} | ({"window": data.window} if data.window else {})
+def _metadata(model: Task, data: pl.LightningDataModule | None) -> dict[str, object]:
+    """All that decides how a file becomes the input, and what the logits mean."""
+    labels, inputs = model.data_spec, model.input_spec
+    about = _settings(labels, "label_kind", "classes", "dense", "mask_values", "mask_colours")
+    about |= {"input_size": inputs.size} | _settings(inputs, "crop", "crop_mode", "mean", "interpolation")
+    about |= _settings(data, "white_level")
+    if labels.window:
+        about |= _settings(inputs, "fps", "clip_frames") | _settings(labels, "window", "background")
+        about |= _settings(data, "frame_rate", "transposed")
+    elif labels.dense:
+        about |= _settings(model, "tile") | {"source": describe(getattr(data, "chosen_source", None))}
+    return about
+
+
+def _settings(owner: object, *names: str) -> dict[str, object]:
+    return {name: getattr(owner, name, None) for name in names}
 
 
 def _other_shapes(example: Tensor, axes: list[int]) -> list[Tensor]:
