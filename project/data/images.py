@@ -20,6 +20,7 @@ from project.core.errors import UnreadableError, UserError, import_extra, requir
 from project.core.files import open_content
 from project.data.depth import FULL, Depth, scaled
 from project.data.folders import FileKind
+from project.data.formats import MAGIC_WITHIN, why_no_image
 from project.data.tiff import open_tiff
 from project.spec import InputSpec
 
@@ -80,7 +81,12 @@ def open_image(
     name = str(name or (source if isinstance(source, Path) else "An image"))
     try:
         with open_content(source) if isinstance(source, Path) else io.BytesIO(source) as file:
-            if (start := file.read(12))[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc"):
+            if (start := file.read(MAGIC_WITHIN))[4:12] in (
+                b"ftypheic",
+                b"ftypheix",
+                b"ftypmif1",
+                b"ftyphevc",
+            ):
                 enable_heic()
             Image.init()
             formats = [kind for kind in FORMATS if kind in Image.OPEN]
@@ -94,7 +100,7 @@ def open_image(
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise UnreadableError(f"{name} has more than {MAX_PIXELS:,} pixels.") from error
     except UnidentifiedImageError as error:
-        raise UnreadableError(f"{name} is not an image in a known format.") from error
+        raise UnreadableError(why_no_image(name, start)) from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UnreadableError(f"{name} cannot be read: {reason}.") from error

@@ -204,3 +204,9 @@ def test_a_training_crop_is_as_bright_as_in_the_whole_picture(values, grey):
     Image.fromarray(values[None]).save("a.tif")
     with images.open_image(Path("a.tif")) as picture:
         assert np.array(draft(picture, 1, (0, 0, 0.5, 1))).tolist() == [[[grey] * 3]]
+
+
+def test_a_scan_is_named_whatever_its_extension():
+    Path("a.png").write_bytes(bytes(128) + b"DICM")
+    with pytest.raises(UserError, match=r"^a\.png holds DICOM"):
+        decoded("a.png")
