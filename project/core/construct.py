@@ -19,6 +19,8 @@ from project.core.exports import public_path
 from project.core.roles import with_absolute_paths
 from project.core.trust import import_class, require_trust
 
+Node = dict[str, Any]  # `class_path` and `init_args`
+
 
 class Recorded:
     """Remembers its constructor's arguments, so that a checkpoint can build it again."""

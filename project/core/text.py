@@ -48,7 +48,11 @@ def describe_values(names: Sequence[str], values: NDArray[np.generic], digits: i
     """A sample's numbers; or, from booleans, its tags as a table would hold them."""
     if values.dtype != bool:
         return " ".join(f"{value:.{digits}g}" for value in values.tolist())
-    return ("|" if " " in "".join(names) else " ").join(compress(names, values.tolist()))
+    return tag_separator(names).join(compress(names, values.tolist()))
+
+
+def tag_separator(names: Sequence[str]) -> str:
+    return "|" if " " in "".join(names) else " "
 
 
 def format_table(rows: list[list[str]]) -> str:

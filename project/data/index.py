@@ -4,14 +4,19 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from project.core.text import describe_values, natural_order
+from project.core.text import describe_values, natural_order, tag_separator
 from project.spec import BLANK
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 SPLITS = ("train", "val", "test", "predict")
 UNASSIGNED = -1
@@ -69,6 +74,15 @@ class Index:
 
     def __post_init__(self) -> None:
         self._folders = [root.parent if root.is_file() else root for root in self.roots]
+
+    @cached_property
+    def tags(self) -> "csr_array":
+        """Boolean `values` in sparse form. With thousands of tags, a pass over the dense ones is slow."""
+        from scipy.sparse import csr_array
+
+        assert self.values is not None
+        places = np.divmod(np.flatnonzero(self.values), max(self.values.shape[1], 1))
+        return csr_array((np.ones(len(places[0]), bool), places), self.values.shape)
 
     def name(self, row: int) -> str:
         return os.fsdecode(self.names[row])
@@ -132,6 +146,8 @@ class Index:
         )
 
     def with_classes(self, classes: list[str]) -> "Index":
+        if classes == self.classes:
+            return self
         places = {name: number for number, name in enumerate(classes)}
         new_ids = np.array([*(places.get(name, BLANK) for name in self.classes), BLANK])  # BLANK stays BLANK
         values = None if self.values is None else spread(self.values, new_ids[:-1], len(classes))
@@ -142,6 +158,13 @@ class Index:
         if self.values is not None:
             return describe_values(self.classes, self.values[row])
         return "" if self.labels[row] == BLANK else self.classes[self.labels[row]]
+
+    def all_labels(self) -> list[str]:
+        """Each sample's `label`."""
+        if self.values is None or self.values.dtype != bool:
+            return list(map(self.label, range(len(self))))
+        join, names = tag_separator(self.classes).join, [self.classes[k] for k in self.tags.indices.tolist()]
+        return [join(names[start:stop]) for start, stop in pairwise(self.tags.indptr.tolist())]
 
 
 def spread(values: NDArray[Any], places: Rows, width: int) -> NDArray[Any]:

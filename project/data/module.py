@@ -1,33 +1,47 @@
 """What all data modules share: from a root to an index with splits, and from that to loaders."""
 
+import copy
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
 from lightning_fabric.utilities import move_data_to_device
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from project.core import ranks
+from project.core.checkpoint import data_state, read_checkpoint
 from project.core.construct import Recorded
-from project.core.errors import SharedError, UserError, complain, require, require_range, some
-from project.core.files import atomic_folder, default_cache_dir, expand
+from project.core.errors import (
+    SharedError,
+    UserError,
+    complain,
+    mention,
+    require,
+    require_range,
+    some,
+    together,
+)
+from project.core.files import default_cache_dir, expand
 from project.core.machine import available_cores
 from project.core.roles import Roles
 from project.core.seeds import reseed, run_seed
 from project.data import checks, labels, splits
+from project.data.demo import demo_folder
 from project.data.encoder import Encoder
 from project.data.fill import FillCaches
 from project.data.folders import content_digest
 from project.data.gather import CachedArray, keep_resident
 from project.data.index import SPLITS, UNASSIGNED, Index, Rows, spread
 from project.data.loader import Batches, Sample, make_loader, stack, suitable_workers
-from project.data.record import Record, apply_record, hashes
+from project.data.record import Record, apply_record, hashes, recorded_splits
 from project.data.sampler import Draw, EvalBatches, Shard, Sharding, TrainBatches
 from project.data.store import CacheJob
 from project.spec import BLANK, Batch, DataSpec, InputSpec, LabelKind
@@ -55,14 +69,16 @@ class DataModule(Recorded, pl.LightningDataModule):
         sharding: How processes divide the data, if not all of it among all of them.
         as_tuples: Gives a model that is no `Task` (input, target) batches, with pixels from 0 to 1.
         resident_gb: The largest cache that stays on the device. Unset: a quarter of a GPU's free memory.
+        split_from: A run whose samples keep their splits here, so that only new samples are divided.
     """
 
-    demo_name = ""  # the folder of the demo data; change it whenever `write_demo` changes
+    demo_name = ""  # with one, the demo is written only once: change it whenever `write_demo` changes
     argument_roles: ClassVar[Roles] = {
         "root": ["path"],
         "val_root": ["path"],
         "cache_dir": ["path", "training"],
         "file_root": ["path"],
+        "split_from": ["path", "training"],
         **dict.fromkeys(("augment", "augment_on", "num_workers", "resident_gb"), ("training",)),
         **dict.fromkeys(("val_fraction", "num_folds", "fold", "split_seed"), ("fixed",)),
         **dict.fromkeys(("image_size", "whole_picture", "label_kind", "white_level"), ("fixed",)),
@@ -70,6 +86,7 @@ class DataModule(Recorded, pl.LightningDataModule):
     fixed: tuple[str, ...] = ()  # short for that role
     augment_on: Literal["workers", "device"] = "workers"
     label_kind: LabelKind = "class"
+    input_fps: float | None = None  # of the frames that `Predictor` is given in memory
     index: Index
     input_spec: InputSpec
     model_spec: DataSpec  # the data as the model knows it
@@ -91,6 +108,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         sharding: Sharding | None = None,
         as_tuples: bool = False,
         resident_gb: float | None = None,
+        split_from: str | None = None,
     ) -> None:
         super().__init__()
         require_range("data.val_fraction", val_fraction, 0, 0.5)
@@ -106,6 +124,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         self.val_root = expand(val_root) if val_root else None
         self.cache_dir = expand(cache_dir) if cache_dir else default_cache_dir()
         self._split_settings = (val_fraction, fold, num_folds, split_seed)
+        self.split_from = expand(split_from) if split_from else None
         self.batch_size = self.eval_batch_size = batch_size
         self.num_workers, self.epoch_batches, self.balanced = num_workers, epoch_batches, balanced
         self.skip_unreadable, self.as_tuples, self.resident_gb = skip_unreadable, as_tuples, resident_gb
@@ -113,9 +132,12 @@ class DataModule(Recorded, pl.LightningDataModule):
         self.unreadable: dict[int, str] = {}  # the skipped rows that this process has met, with the reasons
         self.loads_quickly = False  # samples come ready from memory, so workers would only cost time
         self._is_resident = False  # the train and val samples are on the device
+        self._label_columns: dict[Path, list[str]] = {}  # of each root that has its labels in columns
         self._skipped_earlier: list[str] = []  # the reasons, from before the run was continued
         self._records: list[Record] = []  # of the run that this module continues or scores
-        self._scores_everything = self._serves_task = False
+        self._trained: list[Record] = []  # of the run whose weights meet these samples in other splits
+        self._trained_run = "the run"
+        self._scores_everything = self._serves_task = self._differs_from_run = False
 
     # What a task defines, or may replace.
 
@@ -170,15 +192,16 @@ class DataModule(Recorded, pl.LightningDataModule):
         return InputSpec(spec.size or (224, 224), None if spec.whole_picture else 1.0, fps=spec.fps or 8.0)
 
     def count_classes(self, rows: Rows) -> Rows:
-        if (values := self.index.values) is not None:
-            return values[rows].sum(0) if self.label_kind == "tags" else np.full(values.shape[1], len(rows))
+        if self.index.values is not None:
+            is_tags = self.label_kind == "tags"
+            return self.index.tags[rows].sum(0) if is_tags else np.full(len(self.index.classes), len(rows))
         numbers = self.index.labels[rows]
         return np.bincount(numbers[numbers != BLANK], minlength=len(self.index.classes))
 
     def label_hashes(self) -> Rows:
         """A number for each sample that changes with its label."""
         if self.index.values is not None:
-            return hashes([os.fsencode(self.index.label(row)) for row in range(len(self.index))])
+            return hashes(list(map(os.fsencode, self.index.all_labels())))
         return hashes([*map(os.fsencode, self.index.classes), b""])[self.index.labels]
 
     def train_rows(self) -> Rows:
@@ -219,11 +242,13 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "index"):
-            self.index = self._read_roots()
+            with together():
+                self.index = self._read_roots()
             if stage == "fit" and self.label_kind == "class":
                 labels.warn_of_other_kind(self.index)
             self._split(stage)
-            self.probe(stage)
+            with together():
+                self.probe(stage)
             if stage == "fit":
                 self._check_for_training()
         if stage != "fit":
@@ -233,32 +258,74 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def use_inputs(self, *paths: str | Path) -> None:
         """Make files, folders or tables the samples to predict. The training data is not touched."""
-        first, *others = (self.read_inputs(expand(path)) for path in paths)
-        self.index = first.join(*others)
+        self._use([self.read_inputs(expand(path)) for path in paths])
+
+    def copies_for(self, paths: Sequence[Path]) -> Iterator[Self]:
+        """Copies that `use_inputs`, in order: one for each run of paths that are opened in the same way."""
+
+        def read(path: Path) -> tuple[Self, Index]:
+            own = copy.copy(self)
+            own.unreadable = {}
+            return own, own.read_inputs(path)
+
+        def way(found: tuple[Self, Index]) -> tuple[type, set[str]]:
+            return type(getattr(found[0], "source", None)), set(found[1].columns)
+
+        listed = list(map(read, paths))
+        for _, alike in groupby(listed, way):
+            copies, indices = zip(*alike, strict=True)
+            copies[-1]._use(indices)
+            yield copies[-1]
+
+    def _use(self, indices: Sequence[Index]) -> None:
+        self.index = indices[0].join(*indices[1:])
         self.index.splits[:] = SPLITS.index("predict")
         self.skip_unreadable, self.unreadable = True, {}
         self.probe("predict")
 
-    def score_everything(self) -> None:
-        """Evaluate all of a root that declares no splits, instead of holding out a share."""
-        self._scores_everything = True
+    def score_everything(self, state_dict: dict[str, Any] | None = None) -> None:
+        """Evaluate all of a root that declares no splits, with the weights of the run that has this state."""
+        self._scores_everything, self._trained = True, Record.all_in(state_dict or {})
+
+    def keep_splits(self, state_dict: dict[str, Any], run: str) -> None:
+        """A new run starts from the weights of another, whose samples must not change sides."""
+        self._trained, self._trained_run = Record.all_in(state_dict), run
 
     def _split(self, stage: str) -> None:
         if self._records:
             self._follow_record(stage)
-        elif not self._scores_everything:
-            splits.assign_splits(self.index, *self._split_settings)
+            return
+        trained = recorded_splits(self.index, self._trained)
+        if not self._scores_everything:
+            splits.assign_splits(self.index, *self._split_settings, self._earlier_splits(trained))
         elif not self.val_root:
             self.index.splits[self.index.splits == UNASSIGNED] = SPLITS.index(STAGE_SPLITS[stage][0])
+        splits.warn_of_leak(self.index, trained, self._trained_run)
+
+    def _earlier_splits(self, trained: NDArray[np.int8]) -> NDArray[np.int8]:
+        if not self.split_from:
+            return trained
+        require(self.split_from.exists(), f"data.split_from: there is no run {self.split_from}.")
+        asked = recorded_splits(self.index, Record.all_in(data_state(read_checkpoint(self.split_from))))
+        require(
+            (asked != UNASSIGNED).any(),
+            f"data.split_from: {self.split_from} has none of these samples, which are known by their paths.",
+        )
+        require(not self._split_settings[2], "data.split_from and data.num_folds both split. Unset one.")
+        return np.where(asked == UNASSIGNED, trained, asked)
 
     def _follow_record(self, stage: str) -> None:
         before = self._count_all()
-        self.index, record = apply_record(self.index, self.label_hashes(), self._records)
+        self.index, record, self._differs_from_run = apply_record(
+            self.index, self.label_hashes(), self._records
+        )
         # A class that only the new samples have is left out with them.
         counts = zip(self.index.classes, before, self._count_all(), strict=True)
         self.index = self.index.with_classes([name for name, was, now in counts if now or not was])
         if record.labels is not None or self.sharding.same_files_everywhere:  # it is this machine's record
-            record.warn_of_lost(self.index, STAGE_SPLITS[stage])
+            for split in STAGE_SPLITS[stage]:
+                if gone := record.lost(self.index, split):
+                    log.warning(f"{gone} of the run's {split} samples are gone, so results will differ.")
 
     def _count_all(self) -> Rows:
         return self.count_classes(np.arange(len(self.index)))
@@ -279,13 +346,16 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def _read_root(self, root: Path, key: str) -> Index:
         require(root.exists(), f"{key}: there is no file or folder {root}.")
-        return self.read(root)
+        index = self.read(root)
+        if index.values is not None:
+            self._label_columns = self._label_columns | {root: index.classes}
+        return index
 
     def _demo(self) -> Path:
-        folder = self.cache_dir / "demo" / self.demo_name
-        if not self.demo_name or not folder.exists():
-            with atomic_folder(folder) as draft:
-                self.write_demo(draft)
+        # An inherited name belongs to the inherited demo.
+        owners = [vars(self), *map(vars, type(self).__mro__)]
+        name = next(own for own in owners if own.keys() & {"demo_name", "write_demo"}).get("demo_name")
+        folder = demo_folder(self.cache_dir / "demo", name, self.write_demo)
         log.info(f"Using the demo data in {folder}. Name your own with --data.root.")
         return self.demo_root(folder)
 
@@ -327,6 +397,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         self._is_resident = False
         if self.index.classes:
             labels.require_same_kind(self.index, self.label_kind, model_spec)
+            labels.require_tag_columns(self._label_columns, model_spec)
         self.class_ids = labels.class_ids(self.index, model_spec, self._count_all)
 
     def target(self, row: int) -> int | torch.Tensor:
@@ -448,7 +519,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         if not self.skip_unreadable:
             complain(f"{reason} Mend or remove it, or set --data.skip_unreadable true.")
         elif row not in self.unreadable:
-            log.warning(reason)
+            mention(reason, self.unreadable.values())
         self.unreadable.setdefault(row, reason)
 
     # What a run asks; see core/protocols.py.
@@ -458,6 +529,9 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def sample_name(self, row: int) -> str:
         return self.index.shown(row)
+
+    def differs_from_run(self) -> bool:
+        return self._differs_from_run
 
     def split_table(self) -> str:
         return splits.as_table(self.index)
@@ -470,11 +544,9 @@ class DataModule(Recorded, pl.LightningDataModule):
     def require_a_batch(self, processes: int = 1) -> None:
         self.serve_any_model()
         count = len(self.train_rows())
-        require(
-            self.epoch_batches or count >= self.batch_size * processes,
-            f"There are {count} training samples, fewer than one batch of {self.batch_size * processes}. "
-            f"Set --data.batch_size {max(count // processes, 1)} or less.",
-        )
+        if not self.epoch_batches and (most := max(count // processes, 1)) < self.batch_size:
+            log.info(f"There are {count} training samples, so a batch holds {most}, not {self.batch_size}.")
+            self.batch_size = most
 
     def fit_callbacks(self) -> list[pl.Callback]:
         return [FillCaches()]

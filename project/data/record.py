@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import unicodedata
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from project.core.errors import require
-from project.data.index import SPLITS, Index, Rows
+from project.data.index import SPLITS, UNASSIGNED, Index, Rows
 
 log = logging.getLogger(__name__)
 
@@ -59,10 +58,8 @@ class Record:
             places = self._find(_identities(index, _common_folder(index), self.folder))
         return places
 
-    def warn_of_lost(self, index: Index, splits: Sequence[str]) -> None:
-        for split in splits:
-            if gone := int((self.splits == SPLITS.index(split)).sum()) - len(index.rows(split)):
-                log.warning(f"{gone} of the run's {split} samples are gone, so results will differ.")
+    def lost(self, index: Index, split: str) -> int:
+        return int((self.splits == SPLITS.index(split)).sum()) - len(index.rows(split))
 
     def _find(self, identities: Rows) -> Rows:
         order = np.argsort(self.identities, kind="stable")
@@ -70,30 +67,42 @@ class Record:
         return np.where(self.identities[places] == identities, places, -1)
 
 
-def apply_record(index: Index, labels: Rows, records: list[Record]) -> tuple[Index, Record]:
-    """The samples that a run recorded, in its splits and its order; and this machine's record."""
+def _best_match(index: Index, records: list[Record]) -> tuple[Record, Rows]:
+    """This machine's record, and the places of the index's samples in it."""
 
     def mismatches(found: tuple[Record, Rows]) -> int:
         return len(found[0].identities) + len(index) - 2 * int((found[1] >= 0).sum())
 
-    record, places = min(((record, record.places(index)) for record in records), key=mismatches)
+    return min(((record, record.places(index)) for record in records), key=mismatches)
+
+
+def recorded_splits(index: Index, records: list[Record]) -> NDArray[np.int8]:
+    """Each sample's split in a run. It is UNASSIGNED where the run did not have the sample."""
+    if not records:
+        return np.full_like(index.splits, UNASSIGNED)
+    record, places = _best_match(index, records)
+    return np.where(places >= 0, record.splits[places], UNASSIGNED).astype(np.int8)
+
+
+def apply_record(index: Index, labels: Rows, records: list[Record]) -> tuple[Index, Record, bool]:
+    """The samples that a run recorded, in its splits and its order; its record; and whether any differ."""
+    record, places = _best_match(index, records)
     root, rows = index.roots[0], np.flatnonzero(places >= 0)
     require(
         len(rows),
         f"{root} has none of the run's samples, which are known by their paths; it has {index.name(0)}. "
         "Give them their earlier paths (a link will do), or start a new run from this one with --init_from.",
     )
-    if len(rows) < len(index):
-        log.warning(
-            f"{root} has gained {len(index) - len(rows)} samples since the run began. They are left out."
-        )
+    new, changed = len(index) - len(rows), 0
+    if new:
+        log.warning(f"{root} has gained {new} samples that are new to the run. They are left out.")
     if record.labels is not None:
         rows = rows[np.argsort(places[rows])]
         if changed := int((labels[rows] != record.labels[places[rows]]).sum()):
             log.warning(f"{root}: {changed} samples have another label than before, so results will differ.")
     index = index.take(rows)
     index.splits[:] = record.splits[places[rows]]
-    return index, record
+    return index, record, bool(new or changed or len(rows) < len(record.identities))
 
 
 def hashes(texts: list[bytes]) -> Rows:

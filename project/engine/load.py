@@ -1,5 +1,6 @@
 """The model and the data of a finished run, to score or to use."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import pytorch_lightning as pl
 
 from project.core.checkpoint import data_state, find_checkpoint, read_checkpoint, trusting
 from project.core.construct import class_paths, construct, is_node
-from project.core.errors import require
+from project.core.errors import require, some
 from project.core.files import expand
 from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
 from project.core.roles import arguments_with
@@ -18,6 +19,9 @@ from project.core.trust import import_class, require_trust
 from project.engine.assemble import make_trainer
 from project.engine.config import Config, Layer, flatten, read_config, require_model
 from project.engine.parts import Data, build_parts
+
+log = logging.getLogger(__name__)
+SPLIT_KEYS = ("val_fraction", "num_folds", "fold", "split_seed")
 
 
 @dataclass
@@ -79,8 +83,10 @@ def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[
     if is_indexed(data):
         if same_root and _same_path(now.get("val_root"), then.get("val_root")):
             data.load_state_dict(data_state(checkpoint) | {"skipped": []})
+            if idle := [f"data.{key}" for key in SPLIT_KEYS if key in then and now.get(key) != then[key]]:
+                log.warning(f"{some(idle)} cannot change which samples the run has held out, and is ignored.")
         else:
-            data.score_everything()
+            data.score_everything(data_state(checkpoint))
     if not isinstance(model, SelfBuilding):
         return Loaded(config, model, data, find_checkpoint(ckpt_path), trust)
     model.restore(checkpoint, data)
@@ -97,7 +103,7 @@ def _load_pretrained(layers: Sequence[Layer]) -> Loaded:
         f"{advice} Without one, only a pretrained model with keep_head can be used.",
     )
     if is_indexed(data):
-        data.score_everything()
+        data.score_everything({})
     return Loaded(config, model, data)
 
 

@@ -35,12 +35,14 @@ def prepare_for_training(
         f"The config names no data, and {type(model).__name__} has no train_dataloader. "
         "Add --data MODULE.CLASS.",
     )
+    start = read_checkpoint(config["init_from"]) if config["init_from"] and not resumed else None
     if is_indexed(data):
         if resumed:
             data.load_state_dict(data_state(resumed))
+        elif start:
+            data.keep_splits(data_state(start), config["init_from"])
         data.setup("fit")
     pl.seed_everything(config["seed_everything"], verbose=False)  # writing the demo may have drawn numbers
-    start = read_checkpoint(config["init_from"]) if config["init_from"] and not resumed else None
     if isinstance(model, SelfBuilding):
         if resumed:
             model.restore(resumed, data, training=True)
@@ -51,6 +53,16 @@ def prepare_for_training(
         data.require_a_batch()
     callbacks = data.fit_callbacks() if is_indexed(data) else []
     return [StartFrom(start), *callbacks] if start and not isinstance(model, SelfBuilding) else callbacks
+
+
+def look_at_data(data: Data, checkpoint: Checkpoint) -> None:
+    """List a finished run's data, which warns of samples that are new, gone or relabelled."""
+    try:
+        if is_indexed(data):
+            data.load_state_dict(data_state(checkpoint))
+            data.setup("fit")
+    except UserError as error:
+        log.warning(f"The data is no longer what the run was trained on. {error}")
 
 
 def give_weights(model: pl.LightningModule, data: Data, checkpoint: Checkpoint) -> None:

@@ -106,7 +106,6 @@ def test_a_bad_config_gets_one_short_message(text, message):
     ("option", "message"),
     [
         ("--data.batch_size 0", "data.batch_size must be at least 1"),
-        ("--data.batch_size 100", "24 training samples, fewer than one batch of 100"),
         ("--data.image_size [1,2,3]", "data.image_size must be"),
         ("--model.dropout 1.5", "model.dropout must be between 0 and 1"),
         ("--model.optimizer.lr -1", "model.optimizer"),

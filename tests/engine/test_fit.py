@@ -205,3 +205,9 @@ def test_a_tilde_is_the_home_folder(photos, tmp_path, monkeypatch):
     cli(f"fit {tiny('image', '~/pictures')} --run_dir ~/run --trainer.max_steps 1")
     assert (tmp_path / "run/summary.json").exists()
     assert not Path("~").exists()
+
+
+def test_a_batch_shrinks_to_the_data(photos):
+    result = fit("image", photos, "--data.batch_size 32")
+    assert "There are 24 training samples, so a batch holds 24, not 32." in result.out
+    assert read_json("run/summary.json")["steps"] == 2
