@@ -13,7 +13,7 @@ from project.core.protocols import Scored
 Mode = Literal["auto", "min", "max"]
 LOWER_IS_BETTER = {"loss", "err", "error", "mae", "mse", "rmse", "perplexity"}
 HIGHER_IS_BETTER = {"acc", "accuracy", "auc", "auroc", "dice", "f1", "iou", "miou", "precision", "recall"}
-HIGHER_IS_BETTER |= {"map", "r2"}
+HIGHER_IS_BETTER |= {"edit", "map", "r2"}
 
 
 def newest_metrics(trainer: pl.Trainer) -> dict[str, float]:
@@ -43,18 +43,24 @@ def metric_value(trainer: pl.Trainer, name: str, key: str) -> float:
 
 
 def direction(trainer: pl.Trainer, name: str, mode: Mode, key: str) -> int:
-    """1 where more is better, -1 where less is. `auto` asks the metric, and then reads its name."""
-    if mode != "auto":
-        return 1 if mode == "max" else -1
+    """1 where more is better, -1 where less is."""
+    higher = higher_is_better(trainer, name) if mode == "auto" else mode == "max"
+    if higher is None:
+        raise SharedError(f"Is more or less of {name} better? Set --{key}.mode to max or min.")
+    return 1 if higher else -1
+
+
+def higher_is_better(trainer: pl.Trainer, name: str) -> bool | None:
+    """What the metric says, or else its name. None if neither tells."""
     model = trainer.lightning_module
     higher = model.higher_is_better(name) if isinstance(model, Scored) else _logged_direction(trainer, name)
-    if higher is not None:
-        return 1 if higher else -1
+    return higher_by_name(name) if higher is None else higher
+
+
+def higher_by_name(name: str) -> bool | None:
     if LOWER_IS_BETTER.intersection(words(name)):  # first, because `dice_loss` is a loss
-        return -1
-    if HIGHER_IS_BETTER.intersection(words(name)):
-        return 1
-    raise SharedError(f"Is more or less of {name} better? Set --{key}.mode to max or min.")
+        return False
+    return True if HIGHER_IS_BETTER.intersection(words(name)) else None
 
 
 def _logged_direction(trainer: pl.Trainer, name: str) -> bool | None:

@@ -18,6 +18,7 @@ from project.core.files import expand
 from project.core.output import quiet_libraries
 from project.core.roles import with_absolute_paths
 from project.engine.merge import Typed, class_of, merge_arguments, with_defaults
+from project.engine.watchers import fill_in_modes
 from project.engine.yaml_text import read_yaml
 
 Config = dict[str, Any]
@@ -107,6 +108,7 @@ def read_config(layers: Sequence[Layer], stored: Config | None = None) -> Config
     for name, cls in SECTIONS.items():
         if config[name] is True or (config[name] is None and name != "checkpoint"):
             config[name] = describe(cls)
+    fill_in_modes(config["trainer"]["init_args"].get("callbacks"))
     config = with_defaults({"class_path": f"{__name__}.Keys", "init_args": config})["init_args"]
     require_range("seed_everything", config["seed_everything"], 0, 2**32 - 1)
     if isinstance(config["seed_everything"], bool):  # a run always has a seed, or it could not be continued

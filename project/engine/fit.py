@@ -32,11 +32,12 @@ from project.engine import resume as resuming
 from project.engine import run_folder
 from project.engine.assemble import as_list, make_trainer
 from project.engine.config import Config, Overrides, build, flatten, read_config, read_layers
-from project.engine.parts import Data, build_parts, give_weights, prepare_for_training
+from project.engine.parts import Data, build_parts, give_weights, look_at_data, prepare_for_training
 from project.engine.record import RunRecord
 from project.engine.resume import Resume
 from project.engine.summary import Summary, conclude, read_summary, summarise, write_summary
 from project.engine.trainer import Trainer
+from project.engine.watchers import Watchers, early_stops
 from project.engine.yaml_text import to_yaml
 
 log = logging.getLogger(__name__)
@@ -92,10 +93,13 @@ def fit(
                 log.warning(
                     "Arguments that save_hyperparameters has not kept cannot be compared with the run's."
                 )
-            if resuming.is_finished(resume, settings):
+            if resuming.is_finished(resume, settings, callbacks):
                 if given is not None:  # its owner will take it for trained
                     give_weights(model, data, resume.checkpoint)
-                return _report_finished(resume, folder)
+                run = _report_finished(resume, settings, folder)
+                look_at_data(data, resume.checkpoint)
+                _offer_new_run(data, settings, run.folder)
+                return run
         rest = prepare_for_training(settings, model, data, resume.checkpoint if resume else None)
         trainer = make_trainer(
             settings, model, [*_callbacks(settings, model, data, rest), *callbacks], training=True
@@ -116,6 +120,7 @@ def fit(
                 resuming.set_aside_later(folder, resume)
                 resume.make_last(folder)
             _open_records(folder, settings, data, step)
+        _offer_new_run(data, settings, folder)
         trainer.use_folder(folder, _loggers(settings, folder, step))
         words = shlex.join(["--config", str(folder / "config.yaml"), "--run_dir", str(folder)])
         again = f"the same call, with run_dir={str(folder)!r}" if from_python else f"{PROGRAM} fit {words}"
@@ -179,6 +184,7 @@ def _callbacks(
         *rest,
         FiniteLoss(),
         ReplicaCheck(),
+        Watchers(),
         None if isinstance(model, Scored) else LogRates(),
         exported.ConstantGuess() if isinstance(model, Scored) else None,  # needs: full
         exported.Twins(),  # needs: full
@@ -226,7 +232,15 @@ def _train(
         raise
 
 
-def _report_finished(resume: Resume, folder: Path | None) -> Run:
+def _offer_new_run(data: Data, config: Config, folder: Path) -> None:
+    if is_indexed(data) and data.differs_from_run():
+        words = ["--config", str(folder / "config.yaml"), "--init_from", str(folder)]
+        root = config["data"]["init_args"].get("root")  # a finished run's config is not written again
+        words += ["--data.root", root] if root else []
+        log.info(f"To train on the data as it is now, start a new run:\n  {PROGRAM} fit {shlex.join(words)}")
+
+
+def _report_finished(resume: Resume, config: Config, folder: Path | None) -> Run:
     at = resume.position
     summary = summarise(resume.checkpoint.get("metrics", {}), at, resume.checkpoint["callbacks"])
     own = folder if folder and resume.is_in(folder) else None
@@ -235,8 +249,8 @@ def _report_finished(resume: Resume, folder: Path | None) -> Run:
     elif own and is_first_process():
         resume.make_last(own)  # the run was killed while it wrote its final files
         write_summary(own, summary)
-    log.info(
-        f"The run has already finished, after {at.epochs_begun} epochs and {at.step:,} steps. "
-        "Raise trainer.max_epochs or trainer.max_steps to extend it."
-    )
+    advice = "Raise trainer.max_epochs or trainer.max_steps to extend it."
+    if early_stops(resume.checkpoint) and not resuming.is_at_limit(resume, config):
+        advice = "EarlyStopping ended it. Raise its patience, or remove it, to go on."
+    log.info(f"The run has already finished, after {at.epochs_begun} epochs and {at.step:,} steps. {advice}")
     return Run(own or resume.path.absolute().parents[1], summary)

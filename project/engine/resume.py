@@ -3,11 +3,13 @@
 import logging
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import pytorch_lightning as pl
 
 from project.core.checkpoint import (
     DamagedCheckpointError,
@@ -26,6 +28,7 @@ from project.core.roles import arguments_with
 from project.engine.config import SECTIONS, Config
 from project.engine.loops import saved_position
 from project.engine.merge import plain_defaults
+from project.engine.watchers import early_stops, has_more_patience
 
 log = logging.getLogger(__name__)
 LENGTHS = ("max_epochs", "max_steps", "max_time")
@@ -148,6 +151,10 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, tuple[Any,
         # A key that one side lacks has its default there: a later release may have added it.
         defaults = plain_defaults(new)
         old, new = defaults | old["init_args"], defaults | new["init_args"]
+    elif _are_like_lists(old, new):
+        for place, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(*pair, f"{key}.{place}")
+        return
     elif not (key in SECTIONS and isinstance(old, dict) and isinstance(new, dict)):
         if old != new:
             yield key, tuple(side["class_path"] if is_node(side) else side for side in (old, new))
@@ -155,6 +162,10 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, tuple[Any,
     for name in new | old:
         if key not in SECTIONS or (name in old and name in new):
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}")
+
+
+def _are_like_lists(old: object, new: object) -> bool:
+    return isinstance(old, list) and isinstance(new, list) and len(old) == len(new) and any(map(is_node, new))
 
 
 def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type) -> None:
@@ -177,9 +188,25 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type)
         log.info(f"The config differs from the checkpoint's:{''.join(lines.values())}")
 
 
-def is_finished(resume: Resume, config: Config) -> bool:
+def is_at_limit(resume: Resume, config: Config) -> bool:
     at, (epochs, steps) = resume.position, (config["trainer"][name] for name in LENGTHS[:2])
-    steps_done = resume.checkpoint["global_step"]
-    at_limit = (epochs is not None and 0 <= epochs <= at.epoch) or 0 <= steps <= steps_done
+    reached = (epochs is not None and 0 <= epochs <= at.epoch) or 0 <= steps <= resume.checkpoint[
+        "global_step"
+    ]
+    return reached and not at.validation_due
+
+
+def is_finished(resume: Resume, config: Config, callbacks: Sequence[pl.Callback]) -> bool:
+    """Whether there is nothing to do. A run that stopped early goes on once its rule for stopping changes."""
     lengthened = any(f"trainer.{name}" in changes(resume, config) for name in LENGTHS)
-    return (at_limit and not at.validation_due) or (at.finished and not lengthened)
+    other_rule = _stoppers(resume.checkpoint.get("config", config)) != _stoppers(config)
+    released = bool(early_stops(resume.checkpoint)) and (
+        other_rule or has_more_patience(resume.checkpoint, callbacks)
+    )
+    return is_at_limit(resume, config) or (resume.position.finished and not (lengthened or released))
+
+
+def _stoppers(config: Config) -> list[object]:
+    nodes = config["trainer"]["callbacks"]
+    listed = nodes if isinstance(nodes, list) else [nodes]
+    return [node["init_args"] for node in listed if is_node(node) and "patience" in node["init_args"]]
