@@ -211,9 +211,17 @@ class Task(Recorded, pl.LightningModule):
         """Become the checkpoint's net. A size or a frame rate that `data` asks for beats the stored one."""
         self._take_shape(checkpoint, data, training)
         if not training:
-            checkpoint = checkpoint | {"state_dict": calibrated_weights(checkpoint, self.class_layer)}
+            checkpoint = checkpoint | {"state_dict": self._weights_for_use(checkpoint)}
         load_weights(self, checkpoint)
         return self
+
+    def _weights_for_use(self, checkpoint: Checkpoint) -> dict[str, Tensor]:
+        wanted = self._arguments.get("calibrate")  # left out, the checkpoint decides
+        if wanted and "calibration" not in checkpoint:
+            log.warning("The run has fitted no calibration. Set model.calibrate when you train or extend it.")
+        return (
+            checkpoint["state_dict"] if wanted is False else calibrated_weights(checkpoint, self.class_layer)
+        )
 
     def _take_shape(
         self, checkpoint: Checkpoint, data: pl.LightningDataModule | None, training: bool
@@ -362,7 +370,7 @@ class Task(Recorded, pl.LightningModule):
         if training:
             self.freezing.prepare_for_training(self)
         else:
-            checkpoint["state_dict"] = calibrated_weights(checkpoint, self.class_layer)
+            checkpoint["state_dict"] = self._weights_for_use(checkpoint)
 
 
 class _Keeper(pl.Callback):

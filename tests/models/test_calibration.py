@@ -11,7 +11,7 @@ from project import Predictor
 from project.models.confidence import CalibrationError, TwoClassAuroc
 from project.spec import BLANK
 from tests import make
-from tests.run import TROUBLE, assert_same_run, checkpoint, cli, fit, read_csv, read_json, scores
+from tests.run import TROUBLE, assert_same_run, checkpoint, cli, column, fit, read_csv, read_json, scores
 
 GENERATOR = torch.Generator().manual_seed(0)
 LOGITS, LABELS = 2 * torch.randn(300, 4, generator=GENERATOR), torch.randint(4, (300,), generator=GENERATOR)
@@ -98,3 +98,12 @@ def test_a_temperature_changes_no_choice(roots, task):
     trained, used = read_json(run / "summary.json"), scores(run / "checkpoints/last.ckpt")
     assert used["val/acc"] == pytest.approx(trained["val/acc"], abs=1e-3)
     assert used["val/loss"] != pytest.approx(trained["val/loss"], rel=0.02)
+
+
+def test_a_typed_key_decides_whether_a_checkpoint_is_calibrated(photos, trained):
+    fit("image", photos, "--model.calibrate true")
+    uncalibrated = column("run", "val/loss")[-1]
+    last = "run/checkpoints/last.ckpt"
+    assert scores(last, "--model.calibrate false")["val/loss"] == pytest.approx(uncalibrated)
+    assert scores(last)["val/loss"] != pytest.approx(uncalibrated, rel=0.01)
+    assert "no calibration" in cli(f"validate --ckpt_path {trained('image')} --model.calibrate true").err
