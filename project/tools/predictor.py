@@ -1,5 +1,6 @@
 """From a checkpoint and files to predictions."""
 
+import copy
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,8 @@ from PIL import Image
 from project.core.checkpoint import read_checkpoint
 from project.core.construct import construct
 from project.core.errors import UnreadableError, require, require_range
+from project.core.files import expand
+from project.data.module import DataModule
 from project.engine.load import stored_parts
 from project.models.objectives import Row
 from project.tools.needs import as_data_module, as_task, as_timeline_model
@@ -47,11 +50,12 @@ class Predictor:
     ) -> None:
         require_range("top_k", top_k, 1)
         contents = read_checkpoint(checkpoint)
-        parts = construct(stored_parts(contents, trust), trust)
-        require("model" in parts, f"{checkpoint} does not say which model it holds.")
-        self.model = as_task(parts["model"], "Predictor")
-        self.data = as_data_module(parts.get("data"), "Predictor")
-        self.model.restore(contents, self.data)
+        with torch.random.fork_rng(devices=[]):  # the first weights are not drawn from the caller's numbers
+            parts = construct(stored_parts(contents, trust), trust)
+            require("model" in parts, f"{checkpoint} does not say which model it holds.")
+            self.model = as_task(parts["model"], "Predictor")
+            self.data = as_data_module(parts.get("data"), "Predictor")
+            self.model.restore(contents, self.data)
         self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
         self.model.top_k = top_k
         if tta:  # needs: full
@@ -65,38 +69,44 @@ class Predictor:
     def classes(self) -> list[str]:
         return self.model.data_spec.classes
 
-    def __call__(self, path: Input | Sequence[Input]) -> list[Row]:
-        """The rows that `predict` would write.
+    def __call__(self, path: Input | Sequence[Input], fps: float | None = None) -> list[Row]:
+        """The rows that `predict` would write. Several threads may call this at once.
 
         It takes the path of a file, a folder or a CSV file; a PIL image, an array or a file's bytes; or a
         list of any of these, which is predicted in batches. What has no path is named `input N`, from 0.
+        `fps` is the rate of a video's frames that are given as an array.
         """
-        return list(self.stream(path))
+        return list(self.stream(path, fps))
 
-    def stream(self, path: Input | Sequence[Input]) -> Iterator[Row]:
+    def stream(self, path: Input | Sequence[Input], fps: float | None = None) -> Iterator[Row]:
         """The same, a batch at a time. An input that cannot be read raises `UserError`."""
         inputs = list(path) if isinstance(path, list | tuple) else [path]
+        if fps is not None:
+            require_range("fps", fps, 1e-3, 1e4)
+            has_frames = any(isinstance(item, np.ndarray | torch.Tensor) for item in inputs)
+            require(has_frames and self.model.input_spec.fps, "fps is for a video's frames in an array.")
+        data = copy.copy(self.data)  # a call changes nothing that another sees
+        data.input_fps = fps
         # What is in memory is written without loss, so that it meets the very same preprocessing as a file.
         with tempfile.TemporaryDirectory() as folder:
             paths, names = [], {}
             for place, item in enumerate(inputs):
                 if isinstance(item, str | os.PathLike):
-                    paths.append(Path(item))
+                    paths.append(expand(item))
                 else:
-                    paths.append(self.data.write_input(item, Path(folder, f"input {place}")))
+                    paths.append(data.write_input(item, Path(folder, f"input {place}")))
                     names[str(paths[-1])] = f"input {place}"
-            if paths:
-                for row in self._predict(paths):
+            for part in data.copies_for(paths):
+                for row in self._predict(part):
                     yield row | {"path": names.get(row["path"], row["path"])}
 
-    def _predict(self, paths: list[Path]) -> Iterator[Row]:
-        self.data.use_inputs(*paths)
-        self.model.connect(self.data)
-        for batch in self.data.predict_dataloader():
+    def _predict(self, data: DataModule) -> Iterator[Row]:
+        data.serve(self.model.data_spec, self.model.input_spec)
+        for batch in data.predict_dataloader():
             if reasons := list(batch["unreadable"].values()):
                 raise UnreadableError(reasons[0])
             with torch.inference_mode():
                 samples = self.model.predict_step(move_data_to_device(batch, self.model.device))
             for sample, rows in zip(batch["index"].tolist(), samples, strict=True):
                 require("error" not in rows[0], rows[0].get("error", ""))
-                yield from ({"path": self.data.sample_name(sample)} | row for row in rows)
+                yield from ({"path": data.sample_name(sample)} | row for row in rows)

@@ -1,0 +1,81 @@
+import shutil
+import sys
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from project import Predictor, UserError
+from tests import make
+
+
+@pytest.fixture
+def eager_threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)
+
+
+def assert_threads_agree(call, inputs):
+    alone = list(map(call, inputs))
+    assert len({str(rows) for rows in alone}) > 2
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(call, inputs * 3)) == alone * 3
+
+
+@pytest.mark.parametrize("form", [Path, lambda path: np.array(Image.open(path))], ids=["files", "arrays"])
+def test_eight_threads_get_the_rows_that_one_gets(trained, photos, eager_threads, form):
+    assert_threads_agree(Predictor(trained("image"), "cpu"), list(map(form, photos.glob("*/*"))))
+
+
+def test_eight_threads_get_the_timelines_that_one_gets(trained, timelines, eager_threads):
+    predictor = Predictor(trained("video"), "cpu")
+    assert_threads_agree(predictor, sorted(timelines.parent.glob("*.mp4")))
+    frames = [np.stack([make.flat(colour)] * count) for colour in make.COLOURS.values() for count in (6, 9)]
+    assert_threads_agree(lambda array: predictor(array, fps=len(array) / 2), frames)
+
+
+def test_eight_threads_get_the_masks_that_one_gets(trained, scenes, eager_threads):
+    predictor = Predictor(trained("segmentation"), "cpu")
+    assert_threads_agree(lambda path: predictor(path)[0]["mask"].tobytes(), list(scenes.glob("images/*")))
+
+
+def test_two_streams_can_take_turns(trained, photos):
+    predictor = Predictor(trained("image"), "cpu")
+    folders = [photos / "red", photos / "blue"]
+    taken = zip(*map(predictor.stream, folders), strict=True)
+    assert [list(rows) for rows in zip(*taken, strict=True)] == list(map(predictor, folders))
+
+
+def test_frames_last_as_long_as_their_rate_says(trained, caplog):
+    predictor, frames = Predictor(trained("video"), "cpu"), np.stack([make.flat(make.COLOURS["red"])] * 48)
+    assert predictor(frames, fps=24)[-1]["end"] == pytest.approx(2)
+    assert not caplog.messages
+    assert predictor(frames)[-1]["end"] == pytest.approx(48 / 5)
+    assert "fps=" in caplog.text
+
+
+def test_a_rate_is_refused_where_it_would_do_nothing(trained, photos):
+    with pytest.raises(UserError, match="fps is for"):
+        Predictor(trained("image"), "cpu")(make.flat(0), fps=24)
+
+
+def test_archives_tables_and_files_can_be_mixed(trained, photos):
+    shutil.copy(photos / "red/0.png", "a.png")
+    Path("list.csv").write_text("path\na.png\n")
+    with tarfile.open("one.tar", "w") as archive:
+        archive.add(photos / "blue/0.png", "0.png")
+    predictor, inputs = Predictor(trained("image"), "cpu"), ["one.tar", "a.png", "list.csv", "one.tar"]
+    assert predictor(inputs) == [row for path in inputs for row in predictor(path)]
+
+
+def test_the_callers_random_numbers_are_left_alone(trained, photos):
+    run = trained("image")
+    before = torch.get_rng_state()
+    Predictor(run, "cpu")(photos / "red")
+    assert torch.equal(torch.get_rng_state(), before)
