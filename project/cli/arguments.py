@@ -3,10 +3,16 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any, NoReturn
 
 from project.core import PROGRAM
 from project.core.errors import UserError, require, suggest
+from project.core.files import expand
+
+# Those of `engine.config.Keys`, which imports torch.
+TOP_KEYS = ["run_dir", "init_from", "seed_everything", "model", "data", "schedule", "pictures", "curves"]
+TOP_KEYS += ["checkpoint", "runtime", "trainer"]
 
 
 def true_or_false(word: str) -> bool:
@@ -139,15 +145,33 @@ def parse(argv: Sequence[str]) -> Request:
         command in COMMANDS,
         f"There is no command {command}.{suggest(command, COMMANDS)} See `{PROGRAM} --help`.",
     )
-    options, rest = option_parser(command).parse_known_args(words)
+    parser = option_parser(command)
+    options, rest = parser.parse_known_args(words)
     keys = []
     while rest:
         word = rest.pop(0)
         require(word.startswith("--"), f"{word} belongs to no option. Write keys as --KEY VALUE.")
         key, equals, value = word[2:].partition("=")
         require(key not in OPTIONS, f"{command} has no option --{key}.")
+        _question_spelling(key, command)
         if not equals:
             require(rest and not rest[0].startswith("--"), f"--{key} needs a value.{suggest(key, OPTIONS)}")
             value = rest.pop(0)
         keys.append((key, value))
+    if "help" in options:
+        print(parser.format_help(), flush=True)
+        if not (keys or "config" in options):
+            print("Add --config FILE or --model CLASS to see the keys that can be set.", flush=True)
+            raise SystemExit(0)
+    for name, value in vars(options).items():
+        if OPTIONS.get(name, {}).get("metavar") in ("FILE", "FOLDER", "PATH") and name != "config":
+            expand(value)  # it refuses a URL, now and not once the work is done
     return Request(command, keys, **vars(options))
+
+
+def _question_spelling(key: str, command: str) -> None:
+    """A slip is answered here, before the libraries are imported. Other unknown keys need the config."""
+    name = key.partition(".")[0].rstrip("+?")
+    known = [*TOP_KEYS, "config", "help", *COMMANDS[command].options.split()]
+    if name not in known and (near := get_close_matches(name, known, n=1, cutoff=0.8)):
+        raise UserError(f"There is no option --{key}. Did you mean --{near[0]}{key.removeprefix(name)}?")

@@ -2,7 +2,7 @@ import logging
 
 from project.cli.arguments import Request
 from project.cli.inputs import config_of
-from project.core.files import expand
+from project.core.files import output_path
 from project.core.launch import is_first_process
 from project.core.text import format_table
 from project.engine.benchmark import benchmark
@@ -14,6 +14,6 @@ log = logging.getLogger(__name__)
 def run(request: Request) -> None:
     result = benchmark(config_of(request), request.mode == "train", request.steps, request.warmup)
     if is_first_process():
-        write_json(expand(request.output or "benchmark.json"), result)
+        write_json(output_path(request.output or "benchmark.json", ".json"), result)
         shown = [[name, f"{v:,.4g}" if isinstance(v, float) else str(v)] for name, v in result.items()]
         log.info(f"{format_table(shown[:-2])}\n\n{result['advice']}")

@@ -9,7 +9,7 @@ from project.callbacks.bars import BatchBar
 from project.cli.arguments import Request
 from project.cli.inputs import load_for
 from project.core.errors import require
-from project.core.files import expand
+from project.core.files import expand, output_path
 from project.core.text import format_table, printable
 from project.data.module import DataModule
 from project.engine.run_folder import write_json
@@ -57,7 +57,7 @@ def run(request: Request) -> None:
         by_class = {
             f"{split}/{score}/{name}": v for name, scores in per_class.items() for score, v in scores.items()
         }
-        write_json(expand(request.output), metrics | beside | by_class)
+        write_json(output_path(request.output, ".json"), metrics | beside | by_class)
 
 
 def _per_class(model: Task, with_iou: bool) -> dict[str, dict[str, float]]:

@@ -1,4 +1,4 @@
-"""`COMMAND --help`: the command's options, and the keys of its config with their values."""
+"""`COMMAND --config FILE --help`: the keys of a config, with their values."""
 
 import json
 import textwrap
@@ -6,7 +6,7 @@ from typing import Any
 
 from docstring_parser import DocstringStyle, parse
 
-from project.cli.arguments import Request, option_parser
+from project.cli.arguments import Request
 from project.cli.inputs import config_of
 from project.core.construct import is_node
 from project.core.trust import import_class
@@ -16,10 +16,6 @@ INDENT = " " * 6
 
 
 def run(request: Request) -> None:
-    print(option_parser(request.command).format_help())
-    if not (request.config or request.keys):
-        print("Add --config FILE or --model CLASS to see the keys that can be set.", flush=True)
-        return
     config = config_of(request)
     del config["trainer"]
     print("keys, with this config's values:")

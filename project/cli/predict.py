@@ -11,7 +11,7 @@ from project.cli.arguments import Request
 from project.cli.inputs import load_for
 from project.core.checkpoint import read_checkpoint, trusting
 from project.core.errors import SharedError, require, require_range
-from project.core.files import atomic, expand
+from project.core.files import atomic, expand, output_path
 from project.core.launch import torchrun_shape
 from project.data.module import DataModule
 from project.data.sampler import Sharding
@@ -79,6 +79,6 @@ def _save_outputs(loaded: Loaded, output: str) -> None:
     require(not torchrun_shape(), "A plain module predicts on one process. Start it without torchrun.")
     loaded.config["trainer"] |= {"devices": 1, "num_nodes": 1, "strategy": "auto"}
     outputs = loaded.run("predict", [BatchBar()], {}, return_predictions=True)
-    with atomic(expand(output)) as file:
+    with atomic(output_path(output, ".pt", ".pth")) as file:
         torch.save(outputs, file)
     log.info(f"Wrote {output}: a list of what predict_step returned for each batch. Read it with torch.load.")

@@ -14,7 +14,7 @@ import torch
 from pytorch_lightning.plugins.io import CheckpointIO
 
 from project.core.errors import UserError, require
-from project.core.files import expand, write_atomically
+from project.core.files import FORMATS, expand, write_atomically
 from project.core.trust import trust_options, within
 
 FORMAT_VERSION = 2
@@ -65,6 +65,10 @@ def trusting(modules: Sequence[str]) -> Iterator[None]:
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Load a checkpoint onto the CPU. No code in the file is run, unless the user is `trusting` it."""
     path = find_checkpoint(path)
+    require(
+        path.suffix.lower() not in FORMATS - {".ckpt", ".pt", ".pth"} or zipfile.is_zipfile(path),
+        f"{path} is a {path.suffix} file, not a checkpoint. Name the run's folder, or a .ckpt file in it.",
+    )
     try:
         with zipfile.ZipFile(path) as archive:  # torch itself does not verify the checksums
             if archive.testzip() is not None:

@@ -1,7 +1,9 @@
 """Reading and writing files without surprises."""
 
 import codecs
+import logging
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -13,11 +15,20 @@ from typing import BinaryIO
 from project.core import PACKAGE
 from project.core.errors import UserError
 
+log = logging.getLogger(__name__)
 PARTIAL_SUFFIX = ".partial"
+URL, FLATTENED_URL = (re.compile(rf"[a-zA-Z][a-zA-Z0-9+.-]+:{slashes}") for slashes in ("//", "/"))
+FORMATS = {".ckpt", ".csv", ".jpeg", ".jpg", ".json", ".jsonl", ".npy", ".npz", ".onnx", ".parquet", ".pdf"}
+FORMATS |= {".png", ".pt", ".pth", ".safetensors", ".svg", ".tsv", ".xlsx", ".yaml"}
 
 
 def expand(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path))
+    """Every path that a user names comes through here."""
+    text = os.fspath(path)
+    # `Path` has already made one slash of a URL's two.
+    if URL.match(text) or (FLATTENED_URL.match(text) and isinstance(path, Path) and not path.exists()):
+        raise UserError(f"{text} is a URL, not a local path. Mount it as a folder, or copy the files.")
+    return Path(os.path.expanduser(text))
 
 
 def open_content(path: Path) -> BinaryIO:
@@ -101,6 +112,14 @@ def require_apart(output: str | Path | None, *inputs: str | Path | None) -> None
         raise UserError(f"The result would overwrite its own input, {output}. Name another output.")
 
 
+def output_path(name: str, *suffixes: str) -> Path:
+    """For a result in the format of these suffixes. A name that promises another format is questioned."""
+    path = expand(name)
+    if path.suffix.lower() in FORMATS.difference(suffixes):
+        log.warning(f"{path} will hold a {suffixes[0]} file, whatever its name says.")
+    return path
+
+
 def _sync_folder(folder: Path) -> None:
     with suppress(OSError):  # not every file system can
         descriptor = os.open(folder, os.O_RDONLY)
@@ -144,7 +163,9 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_text(path: Path, max_bytes: int) -> str:
     with reading(path):
-        if path.stat().st_size > max_bytes:
+        if (size := path.stat().st_size) > max_bytes:
             raise UserError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
+        if path.is_fifo():
+            raise UserError(f"{path} is a pipe, which can be read only once. Save its content as a file.")
         with path.open(encoding=text_encoding(path)) as file:
-            return file.read(max_bytes)
+            return file.read(size)

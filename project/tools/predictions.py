@@ -2,9 +2,11 @@ import codecs
 import csv
 import io
 import json
+import math
 import os
 import shutil
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +18,7 @@ from PIL import Image
 
 from project.core import ranks
 from project.core.errors import SharedError, require
-from project.core.files import atomic, partial_path, require_apart, write_atomically, writing
+from project.core.files import atomic, output_path, partial_path, require_apart, write_atomically, writing
 from project.core.text import escape_cell
 from project.data.module import DataModule
 from project.models.objectives import Row
@@ -25,7 +27,7 @@ from project.spec import Batch
 
 
 class PredictionWriter(pl.Callback):
-    """Streams a task's rows to one CSV file, in input order, on any number of processes.
+    """Streams a task's rows to one CSV or JSON file, in input order, on any number of processes.
 
     A task whose rows hold images gets a folder: the images, and a `predictions.csv` that lists them.
     In evaluation, each sample's true label stands beside its prediction. All is drafted out of sight, and
@@ -41,6 +43,7 @@ class PredictionWriter(pl.Callback):
     def setup(self, trainer: pl.Trainer, model: pl.LightningModule, stage: str) -> None:
         self.index = self.data.index
         self.table = self.output / "predictions.csv" if self.task.predicts_pictures else self.output
+        self._is_json = self.table.suffix.lower() in (".json", ".jsonl")
         require(not self.table.is_dir(), f"{self.table} is a folder. Name a CSV file for the predictions.")
         require_apart(self.table, *self.index.roots, self.index.path(0))
         if self.table != self.output:
@@ -51,6 +54,7 @@ class PredictionWriter(pl.Callback):
                 raise SharedError(f"The masks would overwrite images in {self.output}. Name another output.")
             self._drafts = ranks.gather(partial_path(self.output / "masks"))[0]
         if trainer.is_global_zero:
+            output_path(str(self.table), ".csv", ".json", ".jsonl")
             with writing(self.table):
                 folder = self.table.parent if self.table.is_file() or not self.table.exists() else None
                 self.table.parent.mkdir(parents=True, exist_ok=True)
@@ -89,10 +93,13 @@ class PredictionWriter(pl.Callback):
                 self._rows.writelines(f"{json.dumps(row, default=str)}\n" for row in rows)
 
     def _cell(self, sample: int, value: Any) -> Any:
-        if isinstance(value, float) and self.task.data_spec.label_kind != "class":
-            return str(np.float32(value))  # all digits, since units may be of any size and ranks need them
+        if isinstance(value, float):
+            # Tags and numbers keep all digits, since units may be of any size and ranks need them.
+            is_class = self.task.data_spec.label_kind == "class"
+            text = f"{value:.6f}".rstrip("0").rstrip(".") if is_class else str(np.float32(value))
+            return (float(text) if math.isfinite(value) else None) if self._is_json else text
         if not isinstance(value, Image.Image):
-            return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
+            return value
         png = io.BytesIO()
         value.save(png, "PNG")
         write_atomically(self._drafts / self._mask_names[sample], png.getbuffer())
@@ -110,15 +117,29 @@ class PredictionWriter(pl.Callback):
         try:
             with atomic(self.table) as file:
                 self._rows.seek(0)
-                table = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-                table.writerow(map(escape_cell, columns))
-                for row in map(json.loads, self._rows):
-                    table.writerow(escape_cell(str(row.get(name, ""))) for name in columns)
+                text = codecs.getwriter("utf-8")(file, "backslashreplace")
+                self._write(text, columns, map(json.loads, self._rows))
                 file.flush()
                 if self.task.predicts_pictures:
                     self._move_masks()
         finally:
             self.on_exception()
+
+    def _write(self, text: codecs.StreamWriter, columns: list[str], rows: Iterable[Row]) -> None:
+        if not self._is_json:
+            table = csv.writer(text)
+            table.writerow(map(escape_cell, columns))
+            table.writerows([escape_cell(str(row.get(name, ""))) for name in columns] for row in rows)
+            return
+        lines = (json.dumps({name: row.get(name) for name in columns}, ensure_ascii=False) for row in rows)
+        if self.table.suffix.lower() == ".jsonl":
+            for line in lines:
+                text.write(f"{line}\n")
+            return
+        text.write("[")
+        for place, line in enumerate(lines):
+            text.write(f"{',' if place else ''}\n{line}")
+        text.write("\n]\n")
 
     def _move_masks(self) -> None:
         for name in self._mask_names:

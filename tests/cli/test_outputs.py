@@ -1,6 +1,7 @@
 """What a command writes is whole, valid, and in nobody's way."""
 
 import errno
+import json
 import os
 import subprocess
 import sys
@@ -120,3 +121,26 @@ def test_only_the_loaders_shared_memory_gets_advice(photos, monkeypatch):
 def test_an_explained_error_leaves_its_traceback_in_the_log(photos, troubled):
     assert "Traceback" not in troubled("memory train 1", "image", photos, TROUBLE, status=1).err
     assert "in strike" in Path("run/train.log").read_text()
+
+
+@pytest.mark.parametrize("name", ["out.json", "out.jsonl"])
+def test_predictions_are_json_where_their_name_says_so(trained, name):
+    make.picture("new/=é.png"), make.picture("new/b.png"), Path("new/c.png").write_text("x")
+    for output in (name, "out.csv"):
+        cli(f"predict --ckpt_path {trained('image')} --input new --output {output}", status=1)
+    text = Path(name).read_text("utf-8")
+    rows = json.loads(text) if name == "out.json" else list(map(json.loads, text.splitlines()))
+    assert [row["path"] for row in rows] == ["new/=é.png", "new/b.png", "new/c.png"]
+    table = read_csv("out.csv")
+    assert [row["confidence"] for row in rows] == [*(float(row["confidence"]) for row in table[:2]), None]
+    assert rows[2]["error"] == table[2]["error"]
+
+
+@pytest.mark.parametrize("line", ["validate --output a.csv", "validate --predictions a.xlsx"])
+def test_a_name_that_promises_another_format_is_questioned(trained, line):
+    assert "whatever its name says" in cli(f"{line} --ckpt_path {trained('image')}").err
+
+
+def test_another_kind_of_file_is_not_called_a_damaged_checkpoint():
+    Path("model.onnx").write_bytes(b"\x08\x09")
+    assert "is a .onnx file, not a checkpoint" in cli("validate --ckpt_path model.onnx", status=1).err
