@@ -11,6 +11,13 @@ import torch
 CGROUP = Path("/sys/fs/cgroup")
 DEVICES = Path("/dev")
 QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroups 2 and 1
+_runs = 1
+
+
+def share_cores(runs: int) -> None:
+    """From now on, this process counts as one of so many `runs` that work side by side on this machine."""
+    global _runs
+    _runs = runs
 
 
 def available_cores(processes: int = 1) -> int:
@@ -22,7 +29,7 @@ def available_cores(processes: int = 1) -> int:
         own = min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK", own)))
     if quota := _container_quota():
         own = min(own, quota // processes)
-    return max(own, 1)
+    return max(own // _runs, 1)
 
 
 def _container_quota() -> int | None:
