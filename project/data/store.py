@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from project.core.errors import UserError, require
 from project.core.files import atomic, writing
 
-LAYOUT_VERSION = 2  # raise it when decoding or preprocessing changes, and every entry is made anew
+LAYOUT_VERSION = 3  # raise it when decoding or preprocessing changes, and every entry is made anew
 COMMIT_SECONDS = 5.0
 MAX_LOOKUPS = 6
 ENTRY = np.dtype([("key", "S16"), ("offset", "<i8"), ("ndim", "u1"), ("shape", "<i8", 3)])
