@@ -60,7 +60,8 @@ def _close_up(pixels: Tensor, area: float) -> Tensor:
     height, width = pixels.shape[-2:]
     # Equal margins, so that a mirrored image has the mirrored close-up.
     kept = [side - 2 * round(side * (1 - math.sqrt(area)) / 2) for side in (height, width)]
-    return resize(center_crop(pixels, kept), (height, width))
+    enlarged = resize(center_crop(pixels, kept).float(), (height, width))  # only a CPU resizes bytes
+    return (enlarged if pixels.is_floating_point() else enlarged.round()).to(pixels.dtype)
 
 
 def _mirrored(view: View) -> View:
