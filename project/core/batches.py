@@ -50,7 +50,7 @@ def fingerprint(batch: object, values: int = 64) -> int:
 
 
 def send(values: NDArray[np.generic] | Tensor, device: torch.device) -> Tensor:
-    """To a device, without waiting for the work that it has queued."""
+    """To a device, without waiting for the work that it has queued. Only CUDA does that safely."""
     tensor = torch.as_tensor(values)
     pins = device.type == "cuda" and tensor.is_cpu
     return (tensor.pin_memory() if pins else tensor).to(device, non_blocking=device.type == "cuda")

@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from project.core.batches import send
+
 if TYPE_CHECKING:  # it imports timm
     from project.nets.backbone import Backbone
 
@@ -34,7 +36,7 @@ class Encoder:
         return self.backbone.fingerprint()
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        return self._start(pixels.to(self.device, non_blocking=True)).cpu()
+        return self._start(send(pixels, self.device)).cpu()
 
     def stream(
         self, pieces: Iterable[tuple[Tag, Tensor | None]]
@@ -46,7 +48,7 @@ class Encoder:
             for tag, pixels in pieces:
                 waiting.append((tag, 0 if pixels is None else len(pixels)))
                 if pixels is not None:
-                    yield pixels.to(self.device, non_blocking=True)
+                    yield send(pixels, self.device)
 
         ready = np.empty((0, self.width), np.float32)
         for features in self._one_behind(_batches(noted(), self.batch_size)):
