@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from lightning_fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 from torchmetrics import Metric
 from torchmetrics.utilities.data import dim_zero_cat, dim_zero_max, dim_zero_min, dim_zero_sum
@@ -93,7 +92,7 @@ class Tally(Uncast):
         for number, states in enumerate(processes):
             for (name, metric), state in zip(self.named_metrics(), states, strict=True):
                 if name not in self.unmergeable:
-                    metric.merge_state(move_data_to_device(state, metric.device))
+                    metric.merge_state({key: _fitted(value, metric, key) for key, value in state.items()})
                 elif number == 0:
                     _assign(metric, state)
                 elif number == 1:
@@ -122,7 +121,15 @@ def _assign(metric: Metric, state: State) -> None:
     for prefix, part in _parts(metric):
         for key in part.metric_state:
             if prefix + key in state:  # format 1 holds nothing of a wrapped metric
-                setattr(part, key, _copy(state[prefix + key], part.device))
+                setattr(part, key, _fitted(state[prefix + key], part, key))
+
+
+def _fitted(stored: Tensor | list[Tensor], metric: Metric, key: str) -> Tensor | list[Tensor]:
+    """A stored state, on the metric's device and in its precision: a Mac has no float64 sums."""
+    own = getattr(metric, key, None)
+    if isinstance(own, Tensor) and isinstance(stored, Tensor) and own.is_floating_point():
+        stored = stored.to(own.dtype)
+    return _copy(stored, metric.device)
 
 
 def _copy(value: Tensor | list[Tensor], device: torch.device) -> Tensor | list[Tensor]:
