@@ -60,6 +60,14 @@ class FillCaches(pl.Callback):
                 # Gathering also waits until every process has listed its entries.
                 unreadable = np.concatenate([unreadable, *ranks.gather(job.keys[failed])])
             job.use(entries)
+            if trainer.train_dataloader is not None:
+                _drop_loader(trainer)
+
+
+def _drop_loader(trainer: pl.Trainer) -> None:
+    """Asking for `estimated_stepping_batches` has started one, whose workers know nothing of the cache."""
+    trainer.fit_loop.teardown()
+    trainer.fit_loop._combined_loader = None  # Lightning makes another when training starts
 
 
 def _require_room(job: CacheJob, missing: Rows) -> None:
