@@ -5,6 +5,8 @@ import torch
 
 from project.core.errors import require_range
 
+CUDA_GRAPH_MODES = ("reduce-overhead", "max-autotune")
+
 
 class Runtime(pl.Callback):
     """How a run uses its machine.
@@ -27,6 +29,7 @@ class Runtime(pl.Callback):
         require_range("runtime.gpu_memory_fraction", gpu_memory_fraction, 0.01, 1)
         self.threads, self.gpu_memory_fraction = threads, gpu_memory_fraction
         self.tf32, self.compile = tf32, compile
+        self._has_graphs = False
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if self.threads:
@@ -37,10 +40,24 @@ class Runtime(pl.Callback):
             if self.gpu_memory_fraction:
                 torch.cuda.set_per_process_memory_fraction(float(self.gpu_memory_fraction), device)
 
-    def on_train_batch_start(self, trainer: pl.Trainer, model: pl.LightningModule, *args: object) -> None:
+    def on_train_batch_start(
+        self, trainer: pl.Trainer, model: pl.LightningModule, batch: object, batch_idx: int
+    ) -> None:
         # Not sooner: the model's graph is traced for TensorBoard when training starts.
         if self.compile:
             mode, self.compile = self.compile if isinstance(self.compile, str) else None, False
             for part in model.children():
                 if any(weight.requires_grad for weight in part.parameters()):
                     part.compile(mode=mode)  # in place, so that a checkpoint's keys stay plain
+            self._has_graphs = mode in CUDA_GRAPH_MODES
+        if (
+            batch_idx % trainer.accumulate_grad_batches == 0
+        ):  # gradients are outputs too, and must last a step
+            self._mark_step()
+
+    def _mark_step(self, *args: object) -> None:
+        """CUDA graphs reuse their outputs' memory in a new step. Unmarked, each part would begin one."""
+        if self._has_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+
+    on_validation_batch_start = _mark_step  # type: ignore[assignment]
