@@ -8,12 +8,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from multiprocessing import resource_tracker
+from multiprocessing.context import BaseContext
+from multiprocessing.process import BaseProcess
 from types import TracebackType
 
 from project.core import ranks
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+CAN_HOLD = hasattr(signal, "pthread_sigmask")  # Windows cannot
 _received: list[int] = []
 
 
@@ -65,6 +69,8 @@ class WorkerShield:
         sys.excepthook = _pass_over_hangups
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_sigterm if number == signal.SIGTERM else signal.SIG_IGN)
+        if CAN_HOLD:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         if self.then:
             self.then(worker)
 
@@ -74,10 +80,43 @@ class WorkerShield:
             os._exit(0)
 
 
-def worker_start_method() -> str:
-    """Python's own, unless that is a fork server: a signal to the job would kill it, and so its workers."""
-    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    return "spawn" if method == "forkserver" else method
+class WorkerContext(BaseContext):
+    """Starts workers with stop signals held back, until their `WorkerShield` is there to take them.
+
+    A worker that is spawned first imports for seconds. A fork server would die of a signal, and its workers
+    with it, so those are spawned too.
+    """
+
+    def __init__(self, method: str | None = None) -> None:
+        usual = (
+            multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+        )
+        self._name = "fork" if (method or usual) == "fork" else "spawn"
+        if self._name == "spawn" and CAN_HOLD:
+            with _held():  # spawning's helper process ignores SIGINT and SIGTERM, but not SIGUSR1
+                resource_tracker.ensure_running()
+
+    def Process(self, **arguments: object) -> BaseProcess:
+        process = multiprocessing.get_context(self._name).Process(**arguments)  # type: ignore[attr-defined]
+        process.start = partial(_start_held, process)
+        return process
+
+
+def _start_held(process: BaseProcess) -> None:
+    del process.start  # which uncovers the method of its class
+    with _held():
+        process.start()
+
+
+@contextmanager
+def _held() -> Iterator[None]:
+    """Stop signals wait until this block ends. A process that starts within it inherits that."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS) if CAN_HOLD else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _pass_over_hangups(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, Dataset
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from project.core.errors import UnreadableError, UserError
 from project.core.machine import available_cores
 from project.core.seeds import reseed
-from project.core.signals import WorkerShield, worker_start_method
+from project.core.signals import WorkerContext, WorkerShield
 from project.data.index import Rows
 from project.data.sampler import Draw
 from project.spec import Batch
@@ -84,7 +85,13 @@ class _Loader(DataLoader[Any]):
 
 
 def stack(samples: list[Sample]) -> Batch:
-    return {key: default_collate([sample[key] for sample in samples]) for key in samples[0]}
+    """As torch's `default_collate`, but single floats become float32: MPS has no float64."""
+    rules = default_collate_fn_map | dict.fromkeys((float, np.float64), _floats)
+    return {key: collate([sample[key] for sample in samples], collate_fn_map=rules) for key in samples[0]}
+
+
+def _floats(values: list[float], **_: object) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.float32)
 
 
 def suitable_workers(device: torch.device, processes: int) -> int:
@@ -115,7 +122,7 @@ def make_loader(
         persistent_workers=persistent and workers > 0,
         pin_memory=pin,
         worker_init_fn=WorkerShield(_start_worker) if workers else None,
-        multiprocessing_context=worker_start_method() if workers else None,
+        multiprocessing_context=WorkerContext() if workers else None,
         generator=torch.Generator(),  # or starting a loader would draw from the run's random numbers
     )
 

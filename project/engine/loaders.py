@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from project.core import ranks
 from project.core.batches import fingerprint
 from project.core.seeds import reseed
-from project.core.signals import WorkerShield, worker_start_method
+from project.core.signals import WorkerContext, WorkerShield
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,8 @@ class LoaderConnector(_DataConnector):
             _auto_add_worker_init_fn(loader, trainer.global_rank)
             if not isinstance(loader.worker_init_fn, WorkerShield):
                 loader.worker_init_fn = WorkerShield(loader.worker_init_fn)
-                loader.multiprocessing_context = loader.multiprocessing_context or worker_start_method()
+                own = loader.multiprocessing_context
+                loader.multiprocessing_context = WorkerContext(own.get_start_method() if own else None)
         if trainer.world_size == 1 or not trainer._accelerator_connector.use_distributed_sampler:
             return loader
         if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):

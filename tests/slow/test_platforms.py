@@ -81,3 +81,20 @@ def test_the_process_group_is_closed_at_exit(photos):
     )
     line = f"fit {tiny('image', photos)} --trainer.strategy ddp --trainer.max_steps 1"
     assert "open: False" in run(prelude, line, GLOO_SOCKET_IFNAME="lo")
+
+
+SLOW_TO_IMPORT = """
+import multiprocessing, os, signal
+multiprocessing.set_start_method("spawn", force=True)
+if __name__ != "__main__":  # a worker, before it has imported anything of ours
+    os.killpg(0, signal.Signals[os.environ["SIGNAL"]])
+"""
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 130), ("SIGUSR1", 138)])
+def test_a_signal_to_the_job_while_a_worker_starts_saves_the_run(photos, name, status):
+    line = f"fit {tiny('image', photos)} --data.num_workers 1 --trainer.num_sanity_val_steps 0 --run_dir run"
+    out = run(SLOW_TO_IMPORT, line, status, SIGNAL=name)
+    assert f"Stopped by {name} after step 1" in out
+    assert "Warning" not in out
+    assert_same_run(fit("image", photos).folder, fit("image", photos, run_dir="whole").folder)
