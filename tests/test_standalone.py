@@ -115,8 +115,10 @@ def test_hooks_can_be_replaced_without_super(photos, trained):
     globals()["Deaf"] = type("Deaf", (ImageClassifier,), dict.fromkeys(hooks.split(), lambda *_, **__: None))
     run = fit("image", photos, f"--model {__name__}.Deaf --trainer.max_epochs 1").folder
     cli("fit --run_dir run --trainer.max_epochs 2")
-    for part in ("state_dict", "metrics", "data_spec"):
-        assert str(checkpoint(run)[part]) == str(checkpoint(trained("image"))[part])
+    own, usual = checkpoint(run), checkpoint(trained("image"))
+    for part in ("state_dict", "metrics"):
+        torch.testing.assert_close(own[part], usual[part], rtol=0, atol=0)
+    assert own["data_spec"] == usual["data_spec"]
 
 
 @pytest.mark.parametrize("kind", TRAINERS)
