@@ -19,6 +19,7 @@ def isolated(tmp_path_factory):
     os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # for ranks that import torch before the command can set it
+    os.environ["DISABLE_MPS"] = "1"  # for Lightning, also in the processes that tests start
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
 
@@ -30,6 +31,16 @@ def curves_drawn_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("project.callbacks.history.draw_curves", lambda *_: png)
         yield
+
+
+@pytest.fixture(autouse=True)
+def visible_gpus(monkeypatch):
+    """None, so that a test that names no accelerator runs on the CPU on any machine."""
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    if torch.cuda.is_available():
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
 
 @pytest.fixture(autouse=True)

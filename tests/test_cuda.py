@@ -1,15 +1,28 @@
-"""Every path that only a GPU takes."""
+"""Every path that only a GPU takes. Without a card, most of these run on the pretend one, as slow tests."""
 
 import os
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 from tests.data.test_crops import some_crops
+from tests.pretend import pretend
 from tests.run import assert_same_run, checkpoint, cli, column, fit, read_json, scores, tiny
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+HAS_CARD = torch.cuda.is_available()
+pytestmark = [] if HAS_CARD else pytest.mark.slow
+needs_a_card = pytest.mark.skipif(not HAS_CARD, reason="needs a real GPU")
 GPU = "--trainer.accelerator cuda"
+
+
+@pytest.fixture(autouse=True)
+def visible_gpus():
+    """In place of the fixture that hides them."""
+    precision = torch.get_float32_matmul_precision()
+    with nullcontext() if HAS_CARD else pretend():
+        yield
+    torch.set_float32_matmul_precision(precision)
 
 
 @pytest.mark.parametrize("task", ["image", "video", "segmentation"])
@@ -40,7 +53,7 @@ def test_steps_that_fp16_skips_do_not_stop_the_run(photos):
 
 @pytest.mark.parametrize(("head", "backbone"), [("cpu", "cuda"), ("cuda", "cpu")])
 @pytest.mark.parametrize("cached", ["true", "false"])
-def test_the_extractor_may_sit_on_another_device(timelines, trained, head, backbone, cached):
+def test_the_extractor_may_sit_on_another_device(timelines, head, backbone, cached):
     options = (
         f"--trainer.accelerator {head} --model.backbone_device {backbone} --data.cache_features {cached}"
     )
@@ -55,11 +68,13 @@ def test_recurrent_dropout_runs_on_cudnn(timelines):
     assert second < first
 
 
+@needs_a_card
 def test_the_profile_has_gpu_kernels(photos):
     run = fit("image", photos, f"{GPU} --config trainer/profile --trainer.callbacks.first_step 2").folder
     assert any(event.get("cat") == "kernel" for event in read_json(run / "trace_rank0.json")["traceEvents"])
 
 
+@needs_a_card
 def test_tf32_and_the_memory_fraction_are_set(photos):
     try:
         fit("image", photos, f"{GPU} --runtime.gpu_memory_fraction 0.5")
@@ -88,8 +103,8 @@ def test_synchronised_batchnorm_over_nccl_matches_one_process(photos):
     )
 
 
-def test_crops_by_products_are_within_a_grey_level_of_the_workers_under_tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+def test_crops_by_products_are_within_a_grey_level_of_the_workers_under_tf32():
+    torch.set_float32_matmul_precision("high")
     crops, images = some_crops(0, (320, 320), 64), torch.randint(256, (64, 3, 320, 320), dtype=torch.uint8)
     assert (crops.of_images(images.cuda()).cpu().int() - crops.of_images(images)).abs().max() <= 1
 
