@@ -29,11 +29,10 @@ from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 from project.tasks.segmentation.beside import MasksBeside
 from project.tasks.segmentation.cityscapes import Cityscapes
 from project.tasks.segmentation.hdf5 import HDF5Fields
-from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, read_class_names
+from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, written
 from project.tasks.segmentation.masks import MaskFolders
-from project.tasks.segmentation.pairs import unwrapped
+from project.tasks.segmentation.meanings import survey_classes
 from project.tasks.segmentation.source import DenseSource
-from project.tasks.segmentation.survey import Survey
 from project.tasks.segmentation.voc import PascalVOC
 
 
@@ -48,7 +47,7 @@ class SegmentationData(DataModule):
         flip: Mirror half of the training samples, left to right.
         color_jitter: How far an image's brightness, contrast and saturation vary, as a share.
         ignore_index: The mask value of pixels that are neither trained on nor scored.
-        mask_values: For masks that hold no class numbers: a class for each value or colour, or null.
+        mask_values: A class for each value or colour of the masks, or null. Unset, a legend may tell.
         augment_on: `workers` augment samples one by one; the `device` does it by the batch.
         white_level: The value that is white in images of more than 8 bits, such as 4095 for 12.
     """
@@ -87,6 +86,7 @@ class SegmentationData(DataModule):
         self.jitter = v2.ColorJitter(color_jitter, color_jitter, color_jitter) if color_jitter else None
         self.ignore_index, self.mask_values = ignore_index, mask_values
         self.mask_classes: MaskClasses | None = None
+        self._takes_declared = True  # legends and nodata tags; not for a run that was trained without them
         self.eval_batch_size = 1  # inputs differ in size, and padding would change their results
 
     def read(self, root: Path) -> Index:
@@ -119,22 +119,18 @@ class SegmentationData(DataModule):
     def probe(self, stage: str) -> None:
         """Find the classes, and count their pixels, in an even sample of the masks."""
         if stage == "predict":
+            self.mask_classes = None
             return
         if stage == "fit" and self.source.kind == IMAGES:
             survey_pixels(
                 lambda row: open_image(self.index.path(row), None, self.white_level), self.stage_rows(stage)
             )
-        listed, *others = (
-            read_class_names(root) or read_class_names(unwrapped(root)) or read_class_names(root.parent)
-            for root in self.index.roots
-        )
-        require(
-            all(other in (None, listed) for other in others),
-            "data.val_root has another classes.txt than data.root.",
-        )
+        self._find_classes()
+
+    def _find_classes(self) -> None:
         mapping = self.mask_values or self.source.mask_values
-        self.survey = Survey(
-            self.source, self.index, mapping, listed, self.ignore_index, self.note_unreadable
+        self.survey = survey_classes(
+            self.source, self.index, mapping, self.ignore_index, self._takes_declared, self.note_unreadable
         )
         self.mask_classes = self.survey.classes
         self.index.classes = self.mask_classes.names
@@ -150,12 +146,27 @@ class SegmentationData(DataModule):
     def make_spec(self) -> DataSpec:
         assert self.mask_classes is not None
         inputs = self.source.describe_input(self.index, self.index.rows("train"), self.cache_dir)
-        return replace(super().make_spec(), dense=True, mask_values=self.mask_classes.values(), **inputs)
+        values, colours = self.mask_classes.values(), [*map(written, self.mask_classes.colours or ())]
+        spec = replace(super().make_spec(), dense=True, **inputs)
+        return replace(spec, mask_values=values, mask_colours=colours or None)
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         """Masks without class names are taken to be numbered like those that trained the model."""
+        if self.mask_classes and self.mask_classes.hides_numbers(model_spec.classes):
+            self._takes_declared = False
+            self._find_classes()
         by_value = {str(value): number for number, value in enumerate(model_spec.mask_values or ())}
         super().serve(replace(model_spec, aliases=by_value), input_spec)
+
+    def state_dict(self) -> dict[str, Any]:
+        is_declared = bool(self.mask_classes and self.mask_classes.is_declared)
+        return super().state_dict() | {"declared_classes": is_declared}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """A run that took its masks' values as they are goes on doing so, whatever lies beside them now."""
+        if state_dict:
+            self._takes_declared = state_dict.get("declared_classes", False)
+        super().load_state_dict(state_dict)
 
     def write_demo(self, folder: Path) -> None:
         from project.tasks.segmentation.demo import write_shapes

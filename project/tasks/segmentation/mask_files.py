@@ -1,5 +1,6 @@
 """Decoding a mask's file into numbers or colours."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 from project.core.errors import require
 from project.data.images import ImageFile, open_image, turn
+from project.data.tiff import NODATA_TAG
 
 Mask = NDArray[np.integer[Any]]
 COLOUR = 1 << 24  # added to a mask's colours, packed as 0xRRGGBB, to tell them from its numbers
@@ -45,6 +47,13 @@ def read_palette(path: Path) -> Mask | None:
             return None
         channels = bytes(opened.image.getpalette() or ()).ljust(3 * 256, b"\0")
     return np.frombuffer(channels, np.uint8).reshape(256, 3) @ np.array([1 << 16, 1 << 8, 1])
+
+
+def read_nodata(path: Path) -> float | None:
+    """The value that a GeoTIFF declares to be none."""
+    with open_image(path) as opened, suppress(ValueError):
+        return float(opened.depth.tags.get(NODATA_TAG, ""))
+    return None
 
 
 def _is_jpeg(opened: ImageFile) -> bool:

@@ -24,6 +24,10 @@ MASK_WORD = "(?:mask|label|annotation|annot|ann|segmentation|seg|ground.?truth|g
 PREFIX = "(?i)(?<![^/]){}[-_. ]?(?=[^/]+$)"  # of a path's last part
 MASK_PREFIX = re.compile(PREFIX.format(MASK_WORD))
 IMAGE_AFFIXES = (re.compile(PREFIX.format(IMAGE_WORD)), re.compile(f"(?i)[-_. ]{IMAGE_WORD}$"))
+LEGEND_NAME = re.compile(
+    "(?i)(?!.*(?:weight|count|freq|stats)).*(?:class|label|legend|categor|colou?r|palette|object)"
+)
+MAX_LEGEND_BYTES = 1 << 20
 Pairs = dict[str, str]  # from an image's path to its mask's, both from the root
 
 
@@ -42,10 +46,28 @@ def split_of(path: str) -> str | None:
     return None
 
 
+def legend_files(root: Path) -> list[Path]:
+    """The small tables that are named like legends, at the top of a data set and in its split folders."""
+    top = unwrapped(root)
+    splits = [child for child in subfolders(top) if split_of(child.name)] if top.is_dir() else []
+    folders = [root, top, *splits, *([root.parent] if split_of(root.name) else [])]
+    return [
+        path
+        for folder in dict.fromkeys(folders)
+        for path in sorted(folder.glob("[!.]*"))
+        if suffix_of(path.name) in TABLE_SUFFIXES
+        and LEGEND_NAME.match(path.name)
+        and path.is_file()
+        and path.stat().st_size <= MAX_LEGEND_BYTES
+    ]
+
+
 def list_images(root: Path, folder: Path) -> list[str]:
     """At any depth below `folder`, by their paths from the root."""
     others: Counter[str] = Counter()
-    kind = replace(IMAGES, except_names=frozenset({"classes.txt"}))
+    kind = replace(
+        IMAGES, except_names=frozenset({"classes.txt", *(path.name for path in legend_files(root))})
+    )
     start = PurePosixPath(folder.relative_to(root))
     names = [str(start / name) for name in walk(folder, kind, others, (root,))]
     warn_of_others(folder, IMAGES, others)
@@ -123,7 +145,8 @@ def warn_of_unread(root: Path, read: Sequence[Path]) -> None:
     endings = (*TABLE_SUFFIXES, ".json", ".jsonl", ".xlsx")
     tables = [Path(e.path) for folder in above for e in entries(folder) if suffix_of(e.name) in endings]
     folders = [child for folder in above for child in subfolders(folder)]
+    known = {*read, *above, *legend_files(root)}  # whoever tries the legends says which are none
     for paths, kind in ((tables, "tables and lists"), (folders, "folders")):
-        unread = [path for path in paths if path not in {*read, *above} and path.name != "classes.txt"]
+        unread = [path for path in paths if path not in known and path.name != "classes.txt"]
         if names := sorted(path.relative_to(root).as_posix() for path in unread):
             log.warning(f"{root}: these {kind} are not read: {some(names, 10)}.")

@@ -10,7 +10,7 @@ from project.data.images import IMAGES, open_image, to_tensor
 from project.data.index import Index, Rows
 from project.data.sources.source import Source
 from project.tasks.segmentation.mask_classes import MaskValues
-from project.tasks.segmentation.mask_files import Mask, read_mask, read_palette
+from project.tasks.segmentation.mask_files import Mask, read_mask, read_nodata, read_palette
 
 
 class DenseSource(Source):
@@ -36,8 +36,14 @@ class DenseSource(Source):
 
     def load_palette(self, index: Index, row: int) -> Mask | None:
         """The packed colour of each of a mask's values, if it has a palette."""
-        reads_files = type(self).load_mask is DenseSource.load_mask
-        return read_palette(_mask_path(index, row)) if reads_files else None
+        return read_palette(_mask_path(index, row)) if self._reads_files() else None
+
+    def load_nodata(self, index: Index, row: int) -> float | None:
+        """The value that a mask declares to be unlabelled, if it does."""
+        return read_nodata(_mask_path(index, row)) if self._reads_files() else None
+
+    def _reads_files(self) -> bool:
+        return type(self).load_mask is DenseSource.load_mask
 
     def describe_input(self, index: Index, rows: Rows, cache_dir: Path) -> dict[str, Any]:
         """The spec's `channels`, `mean` and `std`, where they are not those of images."""
