@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,9 @@ JUNK = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recyc
 NOTES = re.compile("read_?me|licen[cs]e|copying|citation", re.IGNORECASE)
 _FILLER = "set|data|list|split|folder|image|img|photo|picture|video|clip|frame|file|sample|v"
 _SPLIT_WORD = re.compile(f"({'|'.join(SPLIT_NAMES)})?(?:(?:{_FILLER})s?)*")
+# Folders of these names are a data set's parts, not its classes.
+SAMPLES_FOLDER = re.compile(r"(jpeg|raw)?_?(image|img|video|frame)s?", re.IGNORECASE)
+MASKS_FOLDER = re.compile(r"(annotation|mask|label|trimap|segmentation)s?|gt|ground_?truth", re.IGNORECASE)
 Folders = list[tuple[str | None, Path]]  # each with its split
 
 
@@ -36,6 +39,16 @@ class FileKind:
     suffixes: frozenset[str]
     part_suffixes: frozenset[str] = frozenset()  # a folder of these is one sample, as frames are one video
     except_names: frozenset[str] = frozenset()  # these describe the samples
+
+    def stem(self, name: str) -> str:
+        """A name without its extension, if that is a sample's."""
+        stem, dot, suffix = name.rpartition(".")
+        return stem if dot + suffix.lower() in self.suffixes else name
+
+    def are_parts(self, files: Iterable[str]) -> bool:
+        """Whether a folder with these files is one sample."""
+        suffixes = set(map(suffix_of, files)) if self.part_suffixes else set()
+        return bool(suffixes & self.part_suffixes) and not suffixes & self.suffixes
 
 
 def suffix_of(name: str) -> str:
@@ -83,7 +96,7 @@ def walk(
     found = entries(folder)
     files = [entry.name for entry in found if not _is_folder(entry) and entry.name not in kind.except_names]
     suffixes = [suffix_of(name) for name in files]
-    if prefix and kind.part_suffixes.intersection(suffixes) and not kind.suffixes.intersection(suffixes):
+    if prefix and kind.are_parts(files):
         yield prefix.removesuffix("/")
     else:
         yield from (prefix + name for name, end in zip(files, suffixes, strict=True) if end in kind.suffixes)

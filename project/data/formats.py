@@ -1,39 +1,39 @@
 """The formats that are not read, each with its way out."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 MAGIC_WITHIN = 132  # bytes at the start of a file
+TABLE = "a CSV file with the columns path,label"
+TIMELINE = "a CSV file with the columns path,start,end,label: a row for each segment, with times in seconds"
+_OBJECT = re.compile(r"""\[?\s*\{\s*["'][^"']*["']\s*:""")
+_TWO_TIMES = re.compile(r"(?<![\w.])(\d++(?:[.:,]\d++)*+),?\s++(\d++(?:[.:,]\d++)*+)(?!\w)")
 
 
 class Format(NamedTuple):
     name: str
-    way_out: str  # {table} stands for the table that the task reads
+    way_out: str
     suffixes: str = ""
     magic: tuple[int, bytes] | None = None  # where a file of any name shows it, and by what
 
-    def refusal(self, subject: object, noun: str = "images") -> str:
-        """`subject` is a file or folder that holds this format, and `noun` what the task's samples are."""
-        table = "a CSV file with the columns path,label"
-        if noun == "videos":
-            table = f"{TIMELINE}, or path,label for whole videos"
-        return f"{subject} holds {self.name}, which cannot be read. {self.way_out.format(table=table)}"
+    def refusal(self, subject: object) -> str:
+        """`subject` is the file or folder that holds this format."""
+        return f"{subject} holds {self.name}, which cannot be read. {self.way_out}"
 
 
-TIMELINE = "a CSV file with the columns path,start,end,label: a row for each segment, with times in seconds"
-# These are known by what a table says, not by a file's name.
-NESTED = Format("nested JSON", "Write {table}.")
-EVENTS = Format(
-    "a list of events, with a row for each start and each stop", f"Put both in one row, in {TIMELINE}."
-)
+# These are known by what a table says.
+NESTED = Format("nested JSON", f"Write {TABLE}, or path,start,end,label for the timed segments of videos.")
+EVENTS = Format("a row for each start and each stop", f"Put both in one row. Write {TIMELINE}.")
 TIMES = Format(
-    "times among its labels", f"Write {TIMELINE}. Leave out what is ambiguous, and it stays unlabelled."
+    "labels with times in them", f"Write {TIMELINE}. Leave out what is ambiguous, and it stays unlabelled."
 )
 JOINED = Format(
     "a list that is joined to others by ids",
-    "Join the lists by their ids into {table}, and perhaps split. Or, if the files lie in a folder for each "
-    "class, name the folder above those with --data.root.",
+    f"Join the lists into {TABLE}, and perhaps split. Or, if the files lie in a folder for each class, name "
+    "the folder above those with --data.root.",
 )
+# These are known by a file's name or its first bytes.
 FORMATS = [
     Format(
         "DICOM",
@@ -47,17 +47,17 @@ FORMATS = [
     Format(
         "Parquet",
         "Open it with pyarrow.parquet.read_table, write each row's bytes to a file of its own, and list the "
-        "files in {table}. docs/data.md has a script.",
+        f"files in {TABLE}. docs/data.md has a script.",
         ".parquet",
         (0, b"PAR1"),
     ),
     Format(
         "arrays or records",
-        "Save each sample as a file of its own, and list the files in {table}.",
+        f"Save each sample as a file of its own, and list the files in {TABLE}.",
         ".arrow .feather .npz .mat .pkl .pickle .mdb",
     ),
     Format("a spreadsheet", "Save it as CSV.", ".xlsx .xlsm .xls .ods .numbers"),
-    Format("annotations in XML", "Write {table}.", ".xml .eaf"),
+    Format("annotations in XML", NESTED.way_out, ".xml .eaf"),
     Format("an archive", "Unpack it, and name the folder.", ".zip .7z .rar"),
 ]
 
@@ -73,3 +73,15 @@ def why_no_image(name: object, start: bytes) -> str:
     shown = (known for known in FORMATS if known.magic and start[known.magic[0] :].startswith(known.magic[1]))
     known = next(shown, None) or by_name([str(name)])
     return known.refusal(name) if known else f"{name} is not an image in a known format."
+
+
+def is_nested(cell: str) -> bool:
+    return bool(_OBJECT.match(cell))
+
+
+def hold_times(labels: Sequence[str]) -> bool:
+    """Whether most labels hold a start and an end, as `jump 1.5 4.0` does."""
+    pairs = [_TWO_TIMES.findall(label) for label in labels if label]
+    timed = [own for own in pairs if not all((start + end).isdecimal() for start, end in own)]
+    times = {time for own in timed for pair in own for time in pair}
+    return 2 * len(timed) > len(pairs) and not times <= {"0.0", "1.0"}  # those are marks

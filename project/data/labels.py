@@ -16,7 +16,7 @@ from project.core.errors import UserError, require, some
 from project.core.text import natural_order, plain_label
 from project.data.index import Index, Rows
 from project.data.marks import MOST_NAMED
-from project.data.table import parse_number
+from project.data.table import parse_number, question_numbers
 from project.data.tag_text import split_tags
 from project.spec import BLANK, DataSpec, LabelKind
 
@@ -99,6 +99,7 @@ def _with_tags(index: Index, names: list[str], marks: NDArray[np.bool_], rows: R
 
 
 def _numbers_from_text(index: Index) -> Index:
+    question_numbers(index.roots[0], {"label": index.classes}, "")
     numbers = np.array([*map(_number, index.classes), np.nan])[index.labels]
     if len(odd := np.flatnonzero(np.isnan(numbers))):
         raise UserError(

@@ -29,12 +29,14 @@ def is_mark(cell: str) -> bool:
 
 def is_one_tag(cells: Iterable[str], tag_values: TagValues) -> bool:
     """Whether a lone column marks one tag, rather than naming tags. Among empty cells, `1` is a name."""
+    if tag_values:  # a cell that they lack is then an error, not a name
+        return any(cell.strip() and (is_mark(cell) or spelling(cell) in tag_values) for cell in cells)
     seen = set()
     for cell in cells:
-        if not (is_mark(cell) or spelling(cell) in ("", *tag_values)):
-            return bool(seen & tag_values.keys() - {""})
+        if cell.strip() and not is_mark(cell):
+            return False
         seen.add(spelling(cell))
-    return bool(seen - {""}) and (seen != {"", "1"} or "" in tag_values)
+    return bool(seen - {""}) and seen != {"", "1"}
 
 
 def read_marks(

@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -12,12 +12,15 @@ from pathlib import Path
 from statistics import mode
 
 from project.core.errors import UserError, complain, require, some
-from project.core.files import reading, text_encoding
+from project.core.files import read_text, reading, text_encoding
 from project.core.text import unescape_cell
+from project.data.formats import NESTED
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+JSON_SUFFIXES = (".jsonl", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
 DELIMITERS = ",;\t|"
 MAX_LINE = 1 << 20  # characters; the csv module limits one field to 131,072
+MAX_JSON = 1 << 30  # bytes; a list of rows is read whole
 HEADER_WITHIN = 50  # rows
 SYNONYMS = {  # those of an earlier text beat those of a later one
     "path": ["filepath filename file image imagepath imagefile imagename img video videopath videofile clip"],
@@ -35,7 +38,7 @@ SYNONYMS = {  # those of an earlier text beat those of a later one
         "endframe endingframe frameend stopframe lastframe",
     ],
 }
-THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2},[0-9]{3}\s*")  # or a decimal comma
+THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")  # or three decimals
 _TIME = re.compile(r"(?:(?:([0-9]+):)?([0-9]+):)?([0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)\s*s?")
 Row = tuple[int, list[str]]  # a line number, and the cells
 
@@ -64,11 +67,15 @@ class Table:
     def has(self, name: str) -> bool:
         return bool(_places(self.header, name))
 
-    def named(self, heading: str, key: str) -> int:
-        """Where the column is that a setting names."""
+    def find(self, heading: str) -> int:
+        """Where the column is that a setting names, by its heading or its number from 1; or -1."""
         if self.header.count(heading) == 1:
             return self.header.index(heading)
-        place = self.place(heading)
+        is_number = heading.isdecimal() and int(heading) <= len(self.header)
+        return int(heading) - 1 if is_number else self.place(heading)
+
+    def named(self, heading: str, key: str) -> int:
+        place = self.find(heading)
         require(place >= 0, f"{key}: {self.path} has no column {heading!r}. It has {some(self.header, 20)}.")
         return place
 
@@ -90,10 +97,16 @@ class Table:
 
 
 def open_table(path: Path, expected: Sequence[str] = ("path", "label")) -> Table:
-    """A CSV or JSON Lines file. The `expected` columns, if it has them, show which row is its header."""
-    if path.suffix.lower() == ".jsonl":
-        keys = list(dict.fromkeys(key for _, record in _records(path) for key in record))
-        return Table(path, keys, partial(_json_rows, path, keys))
+    """A CSV or JSON file. The `expected` columns, if it has them, show which row is its header."""
+    if path.suffix.lower() in JSON_SUFFIXES:
+        listed = _listed_records(path) if path.suffix.lower() == ".json" else None
+        records = listed.__iter__ if listed else partial(_records, path)
+        keys = list(dict.fromkeys(key for _, record in records() for key in record))
+        return Table(
+            path,
+            keys,
+            lambda: ((number, [json_text(own.get(key)) for key in keys]) for number, own in records()),
+        )
     delimiter, line_number, header = _find_header(path, expected)
     rows = partial(_body, path, delimiter, line_number, header)
     return Table(path, [cell.strip() for cell in header], rows, delimiter)
@@ -187,13 +200,25 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, object]]]:
                     complain(f"{path}, row {line_number}: this is not one whole JSON object.")
 
 
-def _json_rows(path: Path, keys: list[str]) -> Iterator[Row]:
-    def text(value: object) -> str:
-        if isinstance(value, list):  # the last bar keeps a lone "red fox" from being two tags
-            return "".join(f"{item}|" for item in value)
-        return "" if value is None else str(value)
+def _listed_records(path: Path) -> list[tuple[int, dict[str, object]]] | None:
+    """The rows of a JSON file that is one list. None if it has an object on each line instead."""
+    try:
+        found = json.loads(read_text(path, MAX_JSON))
+    except json.JSONDecodeError as error:
+        require(error.msg == "Extra data", f"{path}, line {error.lineno}: this is not JSON. {error.msg}.")
+        return None
+    except RecursionError:
+        found = None
+    require(isinstance(found, list) and all(isinstance(row, dict) for row in found), NESTED.refusal(path))
+    require(found, f"{path} is empty.")
+    return list(enumerate(found, start=1))
 
-    return ((number, [text(record.get(key)) for key in keys]) for number, record in _records(path))
+
+def json_text(value: object) -> str:
+    """A value as a table's cell would hold it."""
+    if isinstance(value, list):  # the last bar keeps a lone "red fox" from being two tags
+        return "".join(f"{item}|" for item in value)
+    return "" if value is None else str(value)
 
 
 def parse_number(text: str) -> float:
@@ -202,6 +227,36 @@ def parse_number(text: str) -> float:
     if not math.isfinite(number):
         raise ValueError(f"{text!r} is not a finite number")
     return number
+
+
+def question_numbers(where: object, columns: Mapping[str, Iterable[str]], delimiter: str) -> None:
+    """Refuse a cell such as `1,250` or `12.500`, unless the others show that its mark is decimal.
+
+    Without such evidence a point is decimal, and so is a comma where semicolons separate the cells.
+    """
+    doubtful: dict[tuple[str, str], str] = {}  # the first such cell, by heading and mark
+    decimal = set()  # each heading with the marks that its other cells have; "" for whole numbers
+    for heading, cells in columns.items():
+        for cell in cells:
+            mark = "," if "," in cell else "." if "." in cell else ""
+            if mark and THOUSANDS.fullmatch(cell):
+                doubtful.setdefault((heading, mark), cell)
+            else:
+                decimal.add((heading, mark))
+    for (heading, mark), cell in doubtful.items():
+        other = "," if mark == "." else "."
+        if (heading, mark) in decimal:
+            is_clear = (heading, other) not in decimal
+        elif any(other == its_mark for _, its_mark in (*decimal, *doubtful)):
+            is_clear = False
+        else:
+            is_clear = delimiter == ";" if mark == "," else delimiter != ";" or (heading, "") not in decimal
+        if not is_clear:
+            complain(
+                f"{where}: under {heading}, the {'comma' if mark == ',' else 'point'} in {cell} could be "
+                "decimal or set off thousands. Save the numbers with decimal points only, in a table that "
+                "has commas between its cells."
+            )
 
 
 def parse_time(text: str) -> float:

@@ -145,6 +145,41 @@ def test_a_comma_that_may_set_off_thousands_is_not_taken_for_a_decimal_one(in_ow
     assert prices("950", "1,250", ";") == [950, 1.25]
 
 
+@pytest.mark.parametrize(
+    ("between", "cells", "doubtful"),
+    [
+        (";", ["980,5", "12.500"], "12.500"),
+        (",", ["980,5", "12.500"], "12.500"),
+        (";", ["980", "12.500"], "12.500"),
+        (";", ["9.5", "1,250"], "1,250"),
+        (",", ["9,5", "9.5", "1,250"], "1,250"),
+        (",", ["980", "12.500"], None),
+        (";", ["980", "0.5", "12.500"], None),
+        (";", ["1.250", "12.500"], None),
+    ],
+)
+def test_a_mark_before_three_digits_is_decimal_only_if_the_column_agrees(between, cells, doubtful):
+    touch(*(f"{number}.jpg" for number in range(3)))
+    table = write("list.csv", f"path{between}kg", *(f'{n}.jpg{between}"{kg}"' for n, kg in enumerate(cells)))
+    if doubtful:
+        with pytest.raises(UserError, match=f"under kg, the .* in {doubtful} could be decimal"):
+            read(table, label_kind="numbers")
+    else:
+        assert read(table, label_kind="numbers").values[-1] == 12.5
+
+
+def test_a_decimal_comma_elsewhere_puts_a_point_in_doubt():
+    touch("a.jpg")
+    with pytest.raises(UserError, match=r"under price, the point in 12\.500"):
+        read(
+            write("list.csv", "path;kg;price", "a.jpg;9,5;12.500"),
+            label_kind="numbers",
+            label_columns=["kg", "price"],
+        )
+    with pytest.raises(UserError, match=r"the point in 12\.500"):
+        as_kind(labelled(["980,5", "12.500"]), "numbers")
+
+
 def test_joined_lists_keep_each_tag_under_its_name():
     one, other = (as_kind(labelled(labels), "tags") for labels in (["b c", "c"], ["a c"]))
     assert tags_of(one.join(other).take(np.array([2, 0]))) == [["a", "c"], ["b", "c"]]

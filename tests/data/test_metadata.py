@@ -5,6 +5,7 @@ import pytest
 
 from project import UserError
 from project.data.images import IMAGES
+from project.data.record import Record, hashes
 from project.data.sources.metadata import MetadataTables
 from project.data.sources.source import TableSettings
 from tests.data.listed import labels, read, splits, touch, write
@@ -53,12 +54,33 @@ def test_a_bad_line_is_named(line):
         read("root")
 
 
-@pytest.mark.parametrize(("heading", "cells"), [("label", "001"), ("photographer", "xyx")])
-def test_class_folders_stay_class_folders_unless_a_setting_decides(caplog, heading, cells):
+@pytest.mark.parametrize(("heading", "cells"), [("label", "001"), ("class", "xyz"), ("breed", "xxy")])
+def test_the_table_beats_the_folders_unless_a_run_has_learned_them(caplog, heading, cells):
     table = metadata("root/metadata.csv", dict(zip(ROWS, cells, strict=True)), heading)
+    assert read("root").classes == sorted(set(cells))
+    assert ("To learn the folders part0, part1 instead, rename" in caplog.text) == (heading == "breed")
+
+    def continued(learned):
+        return read("root", records=[Record(hashes([]), hashes([]), learned)]).classes
+
+    assert continued(hashes([b"part0", b"part1"])) == continued(None) == ["part0", "part1"]
+    assert continued(hashes([cell.encode() for cell in cells])) == sorted(set(cells))
+    table.rename("root/notes.csv")
+    assert read("root").classes == ["part0", "part1"]
+
+
+@pytest.mark.parametrize(("headings", "cells"), [("text", "xyz"), ("width,height", ["3,4"] * 3)])
+def test_a_table_without_classes_leaves_the_folders_their_names(caplog, headings, cells):
+    metadata("root/metadata.csv", dict(zip(ROWS, cells, strict=True)), headings)
     assert read("root").classes == ["part0", "part1"]
     assert "not read: metadata.csv" in caplog.text
-    assert read(table).classes == read("root", label_columns=[heading]).classes == sorted(set(cells))
+
+
+def test_a_split_whose_table_lacks_a_tags_column_is_refused():
+    metadata("root/train/metadata.csv", {"1.jpg": "0,1,1"}, "r,g,b")
+    metadata("root/test/metadata.csv", {"1.jpg": "0,1"}, "r,g")
+    with pytest.raises(UserError, match="need the same label columns"):
+        read("root", label_kind="tags")
 
 
 def test_tables_that_disagree_are_refused():

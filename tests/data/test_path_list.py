@@ -69,6 +69,35 @@ def test_a_bad_line_is_named(lines, message):
         read(write("list.txt", *lines))
 
 
+@pytest.mark.parametrize("header", ["rust spot", "image_id rust spot"])
+@pytest.mark.parametrize("separator", [" ", ";", "\t"])
+def test_a_count_is_skipped_and_names_above_marks_are_their_tags(header, separator):
+    touch("all/1.jpg", "all/2.jpg")
+    lines = (line.replace(" ", separator) for line in ("2", header, "1.jpg -1 1", "2.jpg 1 -1"))
+    index = read(write("list.txt", *lines), label_kind="tags")
+    assert (index.classes, index.values.tolist()) == (["rust", "spot"], [[0, 1], [1, 0]])
+    assert read("list.txt", label_kind="tags", label_columns=["2", "3"]).classes == ["2", "3"]
+
+
+def test_a_header_is_known_by_more_than_its_first_word():
+    touch("image 1.jpg", "b.jpg")
+    assert labels(read(write("list.txt", "image 1.jpg x", "b.jpg y"))) == {"image 1.jpg": "x", "b.jpg": "y"}
+    table = write("list.csv", "Image Index,Finding Labels,Age", "b.jpg,y,50")
+    with pytest.raises(UserError, match="could be under Finding Labels, Age"):
+        read(table, label_kind="tags")
+    assert read(table, label_columns=["finding labels"]).classes == ["y"]
+    assert read(table, label_columns=["2"]).classes == ["y"]
+
+
+@pytest.mark.parametrize(
+    ("first", "message"), [("12", "joined to others by ids"), ("xx", "begin with its path")]
+)
+def test_a_path_after_another_field_is_refused(first, message):
+    touch("images/cat/a.jpg", "images/dog/b.jpg")
+    with pytest.raises(UserError, match=message):
+        read(write("images.txt", f"{first[0]} cat/a.jpg", f"{first[1]} dog/b.jpg"))
+
+
 def test_a_header_with_digits_is_a_header():
     touch("a.jpg"), write("list.csv", "id,0,1", "a,0,1")
     assert not PathList(IMAGES, TableSettings()).recognises(Path("list.csv"))

@@ -92,6 +92,40 @@ def test_json_holds_a_label_tags_or_numbers_and_the_refusal_names_the_setting():
     )
 
 
+@pytest.mark.parametrize(("key", "options"), [("group", {}), ("patient", {"group_column": "patient"})])
+def test_json_holds_groups_and_splits(key, options):
+    def about(number):
+        return json.dumps({"label": "x", key: number // 2, "split": "val" if number == 2 else "train"})
+
+    index = read(shard("0.tar", pairs(3, about, "json")), **options)[1]
+    assert (index.groups.tolist(), index.splits.tolist()) == ([b"0", b"0", b"1"], [0, 0, 1])
+
+
+@pytest.mark.parametrize("cells", [([0, 2], [1], []), ([1, 0, 1], [0, 1, 0], [0, 0, 0])])
+def test_classes_txt_names_tags(cells):
+    Path("classes.txt").write_text("sea bird\ndog\ncat\n")
+    index = read(
+        shard("0.tar", pairs(3, lambda n: json.dumps({"tags": cells[n]}), "json")), label_kind="tags"
+    )[1]
+    assert [index.label(row) for row in range(3)] == ["cat|sea bird", "dog", ""]
+
+
+def test_marks_follow_the_rule_of_tables():
+    root = shard("0.tar", pairs(2, lambda n: json.dumps({"a": 2 * n - 1, "b": ["unsure", True][n]}), "json"))
+    index = read(root, label_kind="tags", label_columns=["a", "b"], tag_values={"unsure": True})[1]
+    assert index.values.tolist() == [[False, True], [True, True]]
+    assert read(root, label_kind="tags", label_columns="a")[1].classes == ["a"]
+
+
+def test_a_key_ends_at_its_first_dot_unless_longer_names_pair():
+    members = {"v1.0/0.input.png": png(), "v1.0/0.cls": "cat", "1.png": png(), "1.output.cls": "dog"}
+    members |= {"a.1.png": png(), "a.1.cls": "hen", "a.2.png": png(), "a.2.cls": "fox"}
+    index = read(shard("0.tar", members))[1]
+    assert [index.label(row) for row in range(4)] == ["cat", "dog", "hen", "fox"]
+    with pytest.raises(UserError, match="two images for the key 0"):
+        read(shard("1.tar", {"0.input.png": png(), "0.mask.png": png(), "0.cls": "cat"}))
+
+
 @pytest.mark.parametrize("damage", ["cut in an image", "cut between members", "bad header"])
 def test_a_damaged_shard_is_named_and_its_whole_part_can_be_used(damage):
     root = shard("0.tar", pairs(6), tarfile.USTAR_FORMAT)

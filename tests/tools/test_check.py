@@ -36,6 +36,18 @@ def test_every_problem_is_reported_at_once():
     assert error.count("Error:") == 5
 
 
+@pytest.mark.parametrize(
+    ("command", "status"), [("check", 1), ("fit", 1), ("check", 0), ("fit --trainer.max_steps 1", 0)]
+)
+def test_a_fault_that_many_files_share_is_told_once(command, status):
+    for number in range(5):
+        Path(make.photos("photos", 1), f"red/scan {number}.png").write_text("text")
+    make.photos("photos", 4)
+    skipping = "" if status else "--data.skip_unreadable true"
+    error = cli(f"{command} {tiny('image', 'photos')} {skipping}", status).err
+    assert error.count("not an image") == error.count("5 have this fault") == 1
+
+
 def test_an_unreadable_sample_stops_fit_before_training():
     (make.photos("photos") / "red/3.png").write_text("text")
     assert "red/3.png" in fit("image", "photos", status=1).err

@@ -2,10 +2,13 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-from project.core.errors import require, some
+from project.core.errors import UserError, require, some
 from project.core.text import plain_label
+from project.data import formats
 from project.data.folders import (
+    MASKS_FOLDER,
     NOTES,
+    SAMPLES_FOLDER,
     FileKind,
     entries,
     split_folders,
@@ -19,7 +22,7 @@ from project.data.sources.source import Source
 from project.data.table import TABLE_SUFFIXES
 
 log = logging.getLogger(__name__)
-LABEL_FILES = (*TABLE_SUFFIXES, ".json", ".parquet", ".xls", ".xlsx")
+LABEL_FILES = (*TABLE_SUFFIXES, ".parquet", ".xls", ".xlsx")
 
 
 class ClassFolders(Source):
@@ -54,14 +57,35 @@ class ClassFolders(Source):
                 splits += [split] * len(found)
                 if not found:
                     empty.append(place)
+        places = [folder for _, folder in folders]
+        if not names:
+            beside = [entry.name for folder in places for entry in entries(folder)]
+            # Beside loose samples, a spreadsheet or an archive is not what is wrong.
+            is_loose = any(suffix_of(name) in kind.suffixes for name in beside)
+            if not is_loose and (known := formats.by_name([*others, *beside])):
+                raise UserError(known.refusal(root))
+        _question_parts(root, places, set(labels))
         warn_of_others(root, kind, others)
-        unread = _name_tables(root, [folder for _, folder in folders])
+        unread = _name_tables(root, places)
         require(names, f"{root} holds no {kind.noun} in class folders, such as {root / 'cats'}.{unread}")
         if unread:
             log.warning(f"{root}: the labels are the folders' names.{unread}")
         if empty:
             log.warning(f"{root}: these class folders hold no {kind.noun}: {some(empty)}.")
         return Index.of(root, names, labels, splits)
+
+
+def _question_parts(root: Path, folders: list[Path], classes: set[str]) -> None:
+    """Folders such as `images` and `annotations` are the parts of a data set, and hardly its classes."""
+    samples, masks = (set(filter(known.fullmatch, classes)) for known in (SAMPLES_FOLDER, MASKS_FOLDER))
+    if samples and masks:
+        inner = [child for folder in folders for child in subfolders(folder) if child.name in masks]
+        tables = _name_tables(root, [*folders, *inner]) or " Name a table of labels with --data.root."
+        doubt = (
+            f"{root}: the folders {some(sorted(samples | masks))} look like a data set's parts, not classes."
+        )
+        require(classes - samples - masks, f"{doubt}{tables} If they are classes, rename them.")
+        log.warning(f"{doubt} Unless they are, move them away.")
 
 
 def _name_tables(root: Path, folders: list[Path]) -> str:
@@ -74,4 +98,4 @@ def _name_tables(root: Path, folders: list[Path]) -> str:
         if suffix_of(entry.name) in LABEL_FILES and not NOTES.match(entry.name)
     ]
     remedy = "To take the labels from one, name it with --data.root or --data.val_root."
-    return f" These tables or lists are not read: {some(tables)}. {remedy}" if tables else ""
+    return f" These tables or lists are not read: {some(tables, 8)}. {remedy}" if tables else ""

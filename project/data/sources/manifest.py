@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from project.core.errors import UserError, require
+from project.data import formats
 from project.data.folders import FileKind, split_in, suffix_of, walk, warn_of_others
 from project.data.index import Index
+from project.data.sources.columns import describe, not_one_file, path_column
 from project.data.sources.finder import FileFinder
 from project.data.sources.headerless import is_list, read_list
-from project.data.sources.listing import Listing, describe, not_one_file, path_column
+from project.data.sources.listing import Listing
 from project.data.sources.source import Source, TableSettings
 from project.data.table import TABLE_SUFFIXES, Table, open_table
 
@@ -30,9 +32,11 @@ class Manifest(Source):
         return root.is_file() and root.suffix.lower() in TABLE_SUFFIXES
 
     def read(self, root: Path) -> Index:
+        if known := formats.by_name([root.name]):
+            raise UserError(known.refusal(root))
         require(
             root.suffix.lower() in TABLE_SUFFIXES,
-            f"{root} is neither a folder nor a CSV file. Save a spreadsheet as CSV; unpack an archive.",
+            f"{root} is neither a folder nor a CSV file. Save a table as CSV; unpack an archive.",
         )
         expected = [self.settings.path_column or "path", *(self.settings.label_columns or ["label"])]
         return Listing(open_table(root, expected), self.kind, self.settings).index()
@@ -49,6 +53,8 @@ def read_inputs(path: Path, kind: FileKind, settings: TableSettings | None = Non
         names = list(walk(path, kind, others))
         if not names and kind.part_suffixes.intersection(others):
             root, names = path.parent, [path.name]
+        elif not names and (known := formats.by_name(others)):
+            raise UserError(known.refusal(path))
         else:
             warn_of_others(path, kind, others)
     elif suffix_of(path.name) in TABLE_SUFFIXES:
@@ -76,14 +82,14 @@ def _listed_inputs(path: Path, kind: FileKind, settings: TableSettings) -> tuple
             raise UserError(f"{path}, row {number}: {not_one_file(cell, found, files)}")
         names.append(found[0] if found else cell)  # a missing file keeps its row, and is marked as unreadable
         written.append(cell)
-    return names, written if files.searches or files.start != str(path.parent) else []
+    return names, written if files.way is not None or files.start != str(path.parent) else []
 
 
 def _needs_file_root(nearby: FileFinder, file_root: Path, heading: str | None) -> bool:
     """It may be that of training, whose files can have the same names. So those near the table come first."""
     with suppress(UserError):
         table, place = _column_of_inputs(nearby, heading)
-        if readings := max(map(len, nearby.learn(table.examples(place))), default=0):
+        if readings := max(map(len, nearby.learn(table.examples(place), loosely=False)), default=0):
             return readings > 1 and split_in(file_root.name)[0] != "train"
     return file_root.is_dir()
 
@@ -91,7 +97,7 @@ def _needs_file_root(nearby: FileFinder, file_root: Path, heading: str | None) -
 def _column_of_inputs(files: FileFinder, heading: str | None) -> tuple[Table, int]:
     """The heading may be that of training too, so it counts only where it leads to files."""
     if is_list(files.table, files):
-        rows = [(entry.number, [entry.path]) for entry in read_list(files.table, files)]
+        rows = [(entry.number, [entry.path]) for entry in read_list(files.table, files)[1]]
         return Table(files.table, ["path"], rows.__iter__), 0
     table = open_table(files.table, ["path"])
     is_there = heading and table.has(heading) and any(files.learn(table.examples(table.place(heading))))

@@ -3,14 +3,18 @@
 import logging
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from project.core.errors import require, some
+from project.core.errors import UserError, require, some
+from project.core.text import plain_label
 from project.data.folders import FileKind, find_splits, split_folders, subfolders, walk
 from project.data.index import SPLITS, UNASSIGNED, Index
+from project.data.record import Record, hashes
+from project.data.sources.columns import label_columns
 from project.data.sources.listing import Listing
 from project.data.sources.source import Source, TableSettings
 from project.data.table import Table, open_table
@@ -18,6 +22,7 @@ from project.data.table import Table, open_table
 log = logging.getLogger(__name__)
 ONE_HOT = "_classes.csv"
 NAMES = ("metadata.csv", "metadata.jsonl", ONE_HOT)
+MOST_DISTINCT = 0.9  # a share of the rows; with more, a column holds captions or ids
 
 
 class MetadataTables(Source):
@@ -27,15 +32,27 @@ class MetadataTables(Source):
         self.kind, self.settings = kind, settings
 
     def recognises(self, root: Path) -> bool:
-        """Class folders stay what they are, unless a setting or the table itself shows that they are none."""
+        """The table beats class folders if it has labels, unless a run has already learned the folders."""
         folders = [folder for _, folder in find_splits(root)] if root.is_dir() else []
         if not folders or not (tables := _tables(root, folders)):
             return False
-        if self.settings.label_columns or self.settings.label_kind != "class":
+        settings = self.settings
+        if settings.label_columns or settings.group_column or settings.label_kind != "class":
             return True
         children = [child for folder in folders for child in subfolders(folder)]
-        classes = {child.name for child in children if any(walk(child, self.kind, Counter()))}
-        return len(classes) < 2 or any(_mixes_labels(open_table(table), classes) for table in tables)
+        classes = {plain_label(child.name) for child in children if any(walk(child, self.kind, Counter()))}
+        if len(classes) < 2:
+            return True
+        opened = list(map(open_table, tables))
+        labels = set().union(*map(_labels, opened))
+        if not labels or any(_has_learned(record, classes, labels) for record in settings.records):
+            return False
+        if labels != classes and not opened[0].has("label"):
+            log.warning(
+                f"{root}: the labels are those of {tables[0].name}, such as {some(sorted(labels), 3)}. "
+                f"To learn the folders {some(sorted(classes), 3)} instead, rename the table."
+            )
+        return True
 
     def read(self, root: Path) -> Index:
         splits = split_folders(root)
@@ -45,8 +62,12 @@ class MetadataTables(Source):
             f"There are several tables in one folder: {some(tables)}. Remove one, or make it --data.root.",
         )
         first, *others = parts = [self._read_table(root, table) for table in tables]
-        has_numbers = self.settings.label_kind == "numbers"  # a column of marks that a split lacks holds 0
-        shapes = {frozenset(part.classes) if has_numbers else part.values is None for part in parts}
+        # Roboflow leaves out the column of a tag that a split lacks. Elsewhere it may be forgotten.
+        kind = self.settings.label_kind
+        may_lack = kind == "class" or (kind == "tags" and all(table.name == ONE_HOT for table in tables))
+        shapes = {
+            None if part.values is None else frozenset(() if may_lack else part.classes) for part in parts
+        }
         require(len(shapes) == 1, f"These tables need the same label columns: {some(tables)}.")
         index = first.join(*others)
         for split, folder in splits:
@@ -76,16 +97,27 @@ def _tables(root: Path, folders: list[Path]) -> list[Path]:
     return []
 
 
-def _mixes_labels(table: Table, folders: set[str]) -> bool:
-    """Whether one of these folders holds samples with different labels."""
-    headings = [heading for heading in table.header if heading.lower() in ("label", "labels")]
-    if not (headings and table.has("path")):
-        return False
-    pairs = {
-        (next(filter(folders.__contains__, name.split("/")[:-1]), None), label)
-        for _, (name, label) in table.select([table.place("path"), table.header.index(headings[0])])
-    }
-    return any(folder and count > 1 for folder, count in Counter(folder for folder, _ in pairs).items())
+def _labels(table: Table) -> set[str]:
+    """A table's classes. It has none if it leaves their column open, or only describes each file."""
+    with suppress(UserError):
+        if table.has("path"):
+            places = label_columns(table, list(map(table.place, ("path", "split", "group"))), {})
+            if len(places) > 1:
+                return {plain_label(table.header[place]) for place in places}
+            cells = [plain_label(cell).strip() for _, (cell,) in table.select(places)]
+            if table.has("label") or len(set(cells)) < MOST_DISTINCT * len(cells):
+                return set(cells)
+    return set()
+
+
+def _has_learned(record: Record, folders: set[str], labels: set[str]) -> bool:
+    """Whether a run's classes were the folders, and not the table's labels. Format 1 read no such table."""
+    if (learned := record.labels) is None:
+        return True
+    of_folders, of_table = (
+        np.isin(learned, hashes(list(map(os.fsencode, own)))).all() for own in (folders, labels)
+    )
+    return bool(of_folders and not of_table)
 
 
 def _prefix(root: Path, folder: Path) -> bytes:

@@ -5,14 +5,16 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from project.core.errors import require
+from project.core.errors import UserError, require
+from project.data import formats
 from project.data.folders import FileKind
 from project.data.index import Index
+from project.data.marks import is_mark, spelling
 from project.data.sources.finder import FileFinder
-from project.data.sources.headerless import Entry, is_list, read_list
-from project.data.sources.listing import MARKS, Listing
+from project.data.sources.headerless import SEPARATOR, Entry, is_list, read_list
+from project.data.sources.listing import Listing
 from project.data.sources.source import Source, TableSettings
-from project.data.table import TABLE_SUFFIXES, Table
+from project.data.table import HEADER_WITHIN, TABLE_SUFFIXES, Table
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +30,16 @@ class PathList(Source):
 
     def read(self, root: Path) -> Index:
         files = self._finder(root)
-        entries = list(read_list(root, files))
-        width = max(len(entry.fields) for entry in entries)
-        is_marks = width > 1 and all(len(e.fields) == width and MARKS.keys() >= {*e.fields} for e in entries)
-        if self.settings.label_columns or is_marks:
-            headings = [str(place + 2) for place in range(width)]
+        names, entries = read_list(root, files)
+        self._refuse_path_after_id(root, entries, files)
+        width, settings = max(len(entry.fields) for entry in entries), self.settings
+        fields = (field for entry in entries for field in entry.fields)
+        is_marks = (width > 1 or (names and settings.label_kind == "tags")) and all(
+            len(entry.fields) == width for entry in entries
+        )
+        is_marks = is_marks and all(is_mark(cell) or spelling(cell) in settings.tag_values for cell in fields)
+        if settings.label_columns or settings.group_column or is_marks:
+            headings = names if len(names) == width else [str(place + 2) for place in range(width)]
             cells = [entry.fields + [""] * (width - len(entry.fields)) for entry in entries]
         else:
             headings, cells = ["label"], [[label] for label in self._labels(root, entries, files)]
@@ -43,6 +50,17 @@ class PathList(Source):
     def _finder(self, root: Path) -> FileFinder:
         return FileFinder(root, self.kind, self.settings.file_root)
 
+    def _refuse_path_after_id(self, root: Path, entries: list[Entry], files: FileFinder) -> None:
+        examples = [entry.path for entry in entries[:HEADER_WITHIN]]
+        if files.is_loose or not any(map(files.find, examples)):
+            pairs = [
+                pair for line in examples if len(pair := re.split(f"{SEPARATOR}+", line, maxsplit=1)) == 2
+            ]
+            other = self._finder(root)
+            if any(other.learn([path for _, path in pairs])) and not (other.way and other.way.dropped):
+                require(len(dict(pairs)) < len(pairs), formats.JOINED.refusal(root))
+                raise UserError(f"{root}: each line must begin with its path. Or write {formats.TABLE}.")
+
     def _labels(self, root: Path, entries: list[Entry], files: FileFinder) -> list[str]:
         if not any(entry.fields for entry in entries):
             log.info(f"{root} holds only paths, so the labels are their folders' names.")
@@ -50,6 +68,9 @@ class PathList(Source):
         if _counts_frames(entries, files):
             log.info(f"{root}: the number after each folder is taken for its count of frames.")
             entries = [entry._replace(fields=entry.fields[1:]) for entry in entries]
+        may_be_timed = self.kind.noun == "videos" and self.settings.label_kind != "numbers"
+        if may_be_timed and formats.hold_times([" ".join(entry.fields) for entry in entries]):
+            raise UserError(formats.TIMES.refusal(root))
         if self.settings.label_kind == "tags":
             return [(" " if entry.separator == " " else "|").join(entry.fields) for entry in entries]
         for number, _, fields, separator in entries:
@@ -57,7 +78,8 @@ class PathList(Source):
             require(
                 len(fields) < 2 or is_words,
                 f"{root}, row {number}: the path is followed by {' '.join(fields[:9])}. For several labels "
-                "set --data.label_kind tags, or else choose by number, as in --data.label_columns 2.",
+                "set --data.label_kind tags, or else choose by number, as in --data.label_columns 2."
+                + (f" For times, write {formats.TIMELINE}." if may_be_timed else ""),
             )
         labels = [" ".join(entry.fields) for entry in entries]
         names = self._class_names(root, entries) if self.settings.label_kind == "class" else {}
@@ -71,7 +93,7 @@ class PathList(Source):
         """Where each number has a folder of its own. The train list decides for its val and test lists."""
         train = root.with_name(re.sub("validation|valid|val|test", "train", root.name))
         if train != root and self.recognises(train):
-            entries = list(read_list(train, self._finder(train)))
+            _, entries = read_list(train, self._finder(train))
         pairs = {(entry.fields[-1], _folder(entry)) for entry in entries if entry.fields}
         names = dict(pairs)
         is_one_to_one = 1 < len(pairs) == len(names) == len(set(names.values()) - {""})

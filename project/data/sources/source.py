@@ -1,11 +1,15 @@
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
 from project.core.construct import Recorded
+from project.core.errors import complain, require
 from project.core.files import expand
 from project.data.index import Index
+from project.data.marks import TagValues, spelling
+from project.data.record import Record
+from project.data.sources.unused import UnusedIds
 from project.data.store import file_identity
 from project.spec import LabelKind
 
@@ -18,13 +22,27 @@ class TableSettings:
     path_column: str | None = None
     label_columns: Sequence[str] | None = None
     file_root: Path | None = None
+    group_column: str | None = None
+    tag_values: TagValues = field(default_factory=dict)
+    # What else a reader and its data module tell each other.
+    report_missing: Callable[[str], None] = complain  # hears of each row that has no file
+    records: Sequence[Record] = ()  # of the run that is continued or scored
+    unused_ids: UnusedIds = field(default_factory=UnusedIds)
 
     @classmethod
     def of(
-        cls, kind: LabelKind, paths: str | None, labels: str | list[str | int] | None, folder: str | None
+        cls,
+        kind: LabelKind,
+        paths: str | None,
+        labels: str | list[str | int] | None,
+        folder: str | None,
+        groups: str | None = None,
+        tag_values: Mapping[str, bool] | None = None,
     ) -> Self:
         columns = [labels] if isinstance(labels, str) else [str(label) for label in labels or ()]
-        return cls(kind, paths, columns or None, expand(folder) if folder else None)
+        meanings = {spelling(str(cell)): bool(is_tag) for cell, is_tag in (tag_values or {}).items()}
+        require(not meanings or kind == "tags", "data.tag_values needs --data.label_kind tags.")
+        return cls(kind, paths, columns or None, expand(folder) if folder else None, groups, meanings)
 
 
 class Source(Recorded):

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 import tarfile
 from collections import Counter, defaultdict
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from posixpath import splitext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +20,11 @@ from project.core.text import plain_label
 from project.data.folders import SPLIT_NAMES, FileKind, suffix_of, walk
 from project.data.images import IMAGES
 from project.data.index import Index
+from project.data.marks import is_one_tag, read_marks
 from project.data.sources.source import Source, TableSettings
 from project.data.store import Store, file_identity, make_key
-from project.data.table import parse_number
+from project.data.table import json_text, parse_number, question_numbers
+from project.data.tag_text import split_tags
 
 log = logging.getLogger(__name__)
 ARCHIVES = FileKind("tar files", frozenset({".tar", ".tgz", ".gz"}))
@@ -35,6 +37,8 @@ class Member(NamedTuple):
     offset: int
     size: int
     labels: list[str] | None
+    split: str
+    group: str
 
 
 class TarShards(Source):
@@ -62,18 +66,35 @@ class TarShards(Source):
         require(labelled, f"The shards in {root} hold no labelled images.")
         if len(labelled) < len(members):
             log.info(f"{root}: {len(members) - len(labelled):,} images are unlabelled, and are left out.")
-        cells = [member.labels or [] for member in labelled]
-        headings = self.settings.label_columns or ["label"]
         splits = [_split(member) for member in labelled]
         declared = splits if len(set(splits)) > 1 else None  # one split alone is divided anew
         log.info(f"{root}: reading {len(labelled):,} images from tar shards.")
-        if len(headings) == 1 and self.settings.label_kind != "numbers":
-            return _index(root, labelled, labels=_named(root, [own[0] for own in cells]), splits=declared)
-        try:
-            values = np.array([list(map(parse_number, own)) for own in cells])
-        except ValueError as error:
-            raise UserError(f"{root}: each of {some(headings)} must be a number: {error}.") from error
-        return _index(root, labelled, splits=declared, classes=headings, values=values)
+        groups = [member.group for member in labelled]
+        return _index(root, labelled, splits=declared, groups=groups, **self._labelling(root, labelled))
+
+    def _labelling(self, root: Path, members: list[Member]) -> dict[str, object]:
+        """The labels as `Index.of` takes them, by the rules of a table."""
+        kind, tag_values = self.settings.label_kind, self.settings.tag_values
+        headings, cells = (
+            self.settings.label_columns or ["label"],
+            [member.labels or [] for member in members],
+        )
+        if kind == "numbers":
+            question_numbers(root, dict(zip(headings, zip(*cells, strict=True), strict=True)), "")
+            try:
+                return {
+                    "classes": headings,
+                    "values": np.array([list(map(parse_number, own)) for own in cells]),
+                }
+            except ValueError as error:
+                raise UserError(f"{root}: each of {some(headings)} must be a number: {error}.") from error
+        texts, names = [own[0] for own in cells], (root if root.is_dir() else root.parent) / "classes.txt"
+        if len(headings) == 1 and names.is_file():
+            return {"labels": _named(names, texts, kind == "tags")}
+        if len(headings) == 1 and not (kind == "tags" and is_one_tag(texts, tag_values)):
+            return {"labels": texts}
+        marks = read_marks(root, headings, zip((m.name for m in members), cells, strict=True), tag_values)
+        return {"classes": headings, "values": np.array([[marks[cell] for cell in own] for own in cells])}
 
     def read_inputs(self, root: Path) -> Index:
         return _index(root, self._members(root))
@@ -81,13 +102,16 @@ class TarShards(Source):
     def _members(self, root: Path) -> list[Member]:
         folder, wanted = root if root.is_dir() else root.parent, self.settings.label_columns
         shards = list(filter(_is_tar, walk(root, ARCHIVES, Counter()))) if root.is_dir() else [root.name]
-        store = Store(self.cache_dir / "records", np.uint8, "tar", wanted)
+        group = self.settings.group_column or "group"
+        store = Store(self.cache_dir / "records", np.uint8, "tar", wanted, group)
         keys = np.array([make_key(file_identity(folder / shard)) for shard in shards], "S16")
 
         def scan(places: list[int]) -> Iterator[np.ndarray]:
             log.info(f"Indexing {len(places):,} shards, once.")
             for place in places:
-                yield np.frombuffer(json.dumps(_scan(folder / shards[place], wanted)).encode(), np.uint8)
+                yield np.frombuffer(
+                    json.dumps(_scan(folder / shards[place], wanted, group)).encode(), np.uint8
+                )
 
         listings, members = store.fill(keys, scan), []
         for place, shard in enumerate(shards):
@@ -126,7 +150,7 @@ def _shard_of(index: Index, row: int) -> Path:
 
 
 def _split(member: Member) -> str | None:
-    words = re.findall("[a-z]+", _shard_name(member.name).lower())
+    words = re.findall("[a-z]+", f"{_shard_name(member.name)} {member.split}".lower())
     return next((SPLIT_NAMES[word] for word in words[::-1] if word in SPLIT_NAMES), None)
 
 
@@ -140,17 +164,19 @@ def _index(root: Path, members: list[Member], **labelling: Any) -> Index:
     return Index.of(root, [member.name for member in members], member=places, **labelling)
 
 
-def _named(root: Path, labels: list[str]) -> list[str]:
-    """Class numbers, from 0, are the lines of a `classes.txt` where there is one."""
-    path = (root if root.is_dir() else root.parent) / "classes.txt"
-    if not (path.is_file() and all(map(str.isdecimal, labels))):
+def _named(path: Path, labels: list[str], are_tags: bool) -> list[str]:
+    """The numbers of classes or tags, from 0, are the lines of a `classes.txt`."""
+    each = split_tags(labels).each if are_tags else [[label] for label in labels]
+    if not all(number.isdecimal() for own in each for number in own):
         return labels
     names = [line.strip() for line in plain_label(read_text(path, 1 << 24)).strip().splitlines()]
-    require(max(map(int, labels)) < len(names), f"{path} has no line for the class {max(map(int, labels))}.")
-    return [names[int(label)] for label in labels]
+    highest = max((int(number) for own in each for number in own), default=-1)
+    require(highest < len(names), f"{path} has no line for the class {highest}.")
+    named = [[names[int(number)] for number in own] for own in each]
+    return [json_text(own) if are_tags else own[0] for own in named]
 
 
-def _scan(path: Path, wanted: Sequence[str] | None) -> tuple[list[Member], bool]:
+def _scan(path: Path, wanted: Sequence[str] | None, group: str) -> tuple[list[Member], bool]:
     """A shard's images, and whether it is whole."""
     images, fields, is_whole = dict[str, tarfile.TarInfo](), defaultdict[str, dict[str, str]](dict), False
     with reading(path), path.open("rb") as file:
@@ -161,27 +187,53 @@ def _scan(path: Path, wanted: Sequence[str] | None) -> tuple[list[Member], bool]
         file.seek(0)
         with suppress(tarfile.ReadError), tarfile.open(fileobj=file, mode="r:") as shard:
             for member in shard:
-                key, suffix = os.path.splitext(member.name)[0], suffix_of(member.name)
-                if not member.isfile() or os.path.basename(key).startswith("."):
+                stem, suffix = splitext(member.name)[0], suffix_of(member.name)
+                if not member.isfile() or stem.rpartition("/")[2].startswith("."):
                     continue
                 if suffix in IMAGES.suffixes:
-                    require(
-                        key not in images, f"{path} has two images for the key {key}. Give each its own key."
-                    )
-                    images[key] = member
-                elif suffix[1:] in ("json", *(wanted or LABEL_NAMES)) and member.size <= MAX_LABEL_BYTES:
+                    require(stem not in images, _two_images(path, stem))
+                    images[stem] = member
+                elif (
+                    suffix[1:] in ("json", group, *(wanted or LABEL_NAMES)) and member.size <= MAX_LABEL_BYTES
+                ):
                     file.seek(member.offset_data)
-                    fields[key] |= _fields(suffix[1:], file.read(member.size))
+                    fields[stem] |= _fields(suffix[1:], file.read(member.size))
             file.seek(shard.offset)  # tarfile takes a damaged header for the end
             is_whole = file.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
     if images and not is_whole:
         images.popitem()  # it or its label may be cut
     members = []
-    for key, image in images.items():
-        names = wanted or [name for name in LABEL_NAMES if name in fields[key]][:1]
-        labels = [fields[key][name] for name in names] if names and fields[key].keys() >= set(names) else None
-        members.append(Member(image.name.removeprefix("./"), image.offset_data, image.size, labels))
+    for image, own in zip(images.values(), _pair(path, list(images), fields), strict=True):
+        names = wanted or [name for name in LABEL_NAMES if name in own][:1]
+        labels = [own[name] for name in names] if names and own.keys() >= set(names) else None
+        declared = ("" if name in names else own.get(name, "") for name in ("split", group))
+        members.append(
+            Member(image.name.removeprefix("./"), image.offset_data, image.size, labels, *declared)
+        )
     return members, is_whole
+
+
+def _pair(path: Path, images: list[str], fields: dict[str, dict[str, str]]) -> Iterator[dict[str, str]]:
+    """Each image's fields. A key ends at its first dot, but `a.1.png` and `a.2.png` may have their own."""
+
+    def key(stem: str) -> str:
+        folder, slash, name = stem.rpartition("/")
+        return folder + slash + name.partition(".")[0]
+
+    counts, shared = Counter(map(key, images)), defaultdict[str, dict[str, str]](dict)
+    for stem in sorted(fields.keys() - set(images)):
+        shared[key(stem)] |= fields[stem]
+    for stem in images:
+        if counts[key(stem)] == 1:
+            yield shared[key(stem)] | fields.get(stem, {})
+        else:
+            is_own = stem in fields or not (shared[key(stem)] or key(stem) in fields)
+            require(is_own, _two_images(path, key(stem)))
+            yield fields.get(stem, {})
+
+
+def _two_images(path: Path, key: str) -> str:
+    return f"{path} has two images for the key {key}. Give each its own key."
 
 
 def _fields(extension: str, content: bytes) -> dict[str, str]:
@@ -191,7 +243,4 @@ def _fields(extension: str, content: bytes) -> dict[str, str]:
         found = dict(json.loads(text)) if extension == "json" else {extension: text}
     except (ValueError, TypeError):  # its image is then reported for having no label
         return {}
-    texts = {
-        name: "".join(f"{item}|" for item in v) if isinstance(v, list) else v for name, v in found.items()
-    }
-    return {name: plain_label(str(text)) for name, text in texts.items() if text is not None}
+    return {name: plain_label(json_text(value)) for name, value in found.items() if value is not None}

@@ -2,15 +2,17 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from project.core.batches import send
-from project.core.errors import UnreadableError, require_range
+from project.core.errors import UnreadableError, UserError, require_range, summarise
+from project.core.roles import Roles
 from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
 from project.data.encoder import Encoder
 from project.data.folders import suffix_of
@@ -65,9 +67,12 @@ class ImageData(DataModule):
         label_columns: The heading of its labels, or several headings. Unset, they are recognised.
         file_root: The folder at which its file names start. Unset, it is the table's, or one beside it.
         white_level: The value that is white in images of more than 8 bits, such as 4095 for 12.
+        group_column: The heading of the ids, such as patients', whose samples are never divided by a split.
+        tag_values: What other cells of a table of tags mean, as in `{'': false, -1: true}`.
     """
 
     demo_name = "digits-1"
+    argument_roles: ClassVar[Roles] = {"group_column": ["fixed"], "tag_values": ["fixed"]}
 
     def __init__(
         self,
@@ -85,13 +90,17 @@ class ImageData(DataModule):
         label_columns: str | list[str | int] | None = None,
         file_root: str | None = None,
         white_level: int | None = None,
+        group_column: str | None = None,
+        tag_values: dict[str, bool] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_range("data.cache_views", cache_views, 0, 1000)
         require_range("data.white_level", white_level, 1)
         self.label_kind = label_kind
-        self.tables = TableSettings.of(label_kind, path_column, label_columns, file_root)
+        self.tables = TableSettings.of(
+            label_kind, path_column, label_columns, file_root, group_column, tag_values
+        )
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture = whole_picture
         self.augment, self.augment_on = augment, augment_on
@@ -113,9 +122,8 @@ class ImageData(DataModule):
         ]
 
     def read(self, root: Path) -> Index:
-        self.source = self.chosen_source or recognise(
-            root, self.sources() + shared_layouts(IMAGES, self.tables)
-        )
+        tables = replace(self.tables, report_missing=self._note_lost_record, records=self._records)
+        self.source = self.chosen_source or recognise(root, self.sources() + shared_layouts(IMAGES, tables))
         return self.source.read(root)
 
     def _note_lost_record(self, reason: str) -> None:
@@ -144,18 +152,23 @@ class ImageData(DataModule):
         if any(suffix_of(self.index.name(row)) in HEIC_SUFFIXES for row in range(len(self.index))):
             enable_heic()
         if stage == "fit":
+            self.tables.unused_ids.review(self.index, self.tables.group_column)
             rows = self.stage_rows(stage)
-            if not self.skip_unreadable:
-                self._read_headers(rows[:: len(rows) // PROBED_FILES + 1])
+            self._read_headers(rows[:: len(rows) // PROBED_FILES + 1].tolist())
             survey_pixels(self.open, rows)
 
-    def _read_headers(self, rows: Rows) -> None:
+    def _read_headers(self, rows: list[int]) -> None:
+        reasons = {}
         for row in rows:
             try:
                 with self.open(row):
                     pass
             except UnreadableError as error:
-                self.note_unreadable(row, str(error))
+                reasons[row] = str(error)
+        if reasons and len(reasons) == len(rows):  # then skipping them is no remedy
+            raise UserError("\n".join(summarise(reasons.values())))
+        for row, reason in reasons.items():
+            self.note_unreadable(row, reason)
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)

@@ -18,8 +18,9 @@ from torch.utils.data import default_collate
 from project.core.errors import UnreadableError, UserError, require, require_range, some
 from project.core.roles import Roles
 from project.core.text import plain_label
+from project.data import formats
 from project.data.encoder import Encoder
-from project.data.images import write_image
+from project.data.images import to_array, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample, stack
 from project.data.module import DataModule
@@ -69,13 +70,15 @@ class VideoData(DataModule):
         cache_views: Augmented views of each training video whose features are cached beside the plain one.
         transposed: The `.npy` features are (width, steps).
         demo: The generated data that is used while `root` is unset.
+        group_column: The heading of the ids, such as patients', whose samples are never divided by a split.
+        tag_values: What other cells of a table of tags mean, as in `{'': false, -1: true}`.
     """
 
     argument_roles: ClassVar[Roles] = {
         **dict.fromkeys(("fps", "frame_rate", "window", "background"), ("fixed",)),
+        **dict.fromkeys(("group_column", "tag_values"), ("fixed",)),
         **dict.fromkeys(("time_crop", "speeds", "cache_views"), ("training",)),
     }
-    input_fps: float | None = None
 
     def __init__(
         self,
@@ -99,6 +102,8 @@ class VideoData(DataModule):
         cache_views: int = 0,
         transposed: bool = False,
         demo: Literal["timelines", "clips"] = "timelines",
+        group_column: str | None = None,
+        tag_values: dict[str, bool] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
@@ -110,7 +115,9 @@ class VideoData(DataModule):
         )
         require_range("data.white_level", white_level, 1)
         self.label_kind = label_kind
-        self.tables = TableSettings.of(label_kind, path_column, label_columns, file_root)
+        self.tables = TableSettings.of(
+            label_kind, path_column, label_columns, file_root, group_column, tag_values
+        )
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture, self.fps, self.frame_rate, self.window = whole_picture, fps, frame_rate, window
         self.background = background and plain_label(background)
@@ -128,14 +135,20 @@ class VideoData(DataModule):
         return "spans" in self.index.columns
 
     def read(self, root: Path) -> Index:
-        timed = segments.SegmentTable(self.background, self.tables, self.frame_rate)
-        known = [StepLabelFiles(self.fps), timed, *shared_layouts(VIDEOS, self.tables)]
+        tables = replace(self.tables, report_missing=self._note_missing, records=self._records)
+        timed = segments.SegmentTable(self.background, tables, self.frame_rate)
+        known = [StepLabelFiles(self.fps), timed, *shared_layouts(VIDEOS, tables)]
         index = (source := self.source or recognise(root, known)).read(root)
         if isinstance(source, StepLabelFiles):
             self.transposed = self._arguments["transposed"] = source.transposed  # for `predict` too
             if "background" in index.classes and self.label_kind == "class":  # that field does not score it
                 self.background = self.background or "background"
+        if index.values is None and "spans" not in index.columns and root.is_file():
+            require(not formats.hold_times(index.classes), formats.TIMES.refusal(root))
         return index
+
+    def _note_missing(self, reason: str) -> None:
+        self.note_unreadable(-1 - len(self.unreadable), reason)  # it has no row
 
     def as_kind(self, index: Index) -> Index:
         if "spans" not in index.columns or self.label_kind == "class":
@@ -158,10 +171,8 @@ class VideoData(DataModule):
         if not isinstance(sample, np.ndarray | Tensor) or sample.ndim not in (2, 4):
             raise UserError("A video is a path, a file's bytes, (T, H, W, C) frames or (T, D) features.")
         require_range("fps", self.input_fps, 0.001, 10000)
-        if isinstance(sample, Tensor) and sample.dtype == torch.bfloat16:  # NumPy has no such type
-            sample = sample.float()
         if sample.ndim == 2:
-            features = sample.numpy(force=True) if isinstance(sample, Tensor) else sample
+            features = to_array(sample) if isinstance(sample, Tensor) else sample
             np.save(path := stem.with_suffix(".npy"), features.T if self.transposed else features)
         else:
             (path := stem).mkdir()
@@ -268,6 +279,7 @@ class VideoData(DataModule):
             require(self.fps or not self._is_array(0), "Timed segments of .npy features need data.fps.")
         self.timings = cached_timings(self) if stage == "fit" else None
         if stage == "fit":
+            self.tables.unused_ids.review(self.index, self.tables.group_column)
             survey_pixels(lambda row: open_middle_frame(self.index.path(row), self.white_level), [*folders])
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:

@@ -11,18 +11,30 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from project.core.errors import UnreadableError, complain, require
+from project.core.errors import UnreadableError, UserError, complain, require
 from project.core.text import natural_order
+from project.data import formats
 from project.data.index import Index
+from project.data.sources.columns import path_column
+from project.data.sources.finder import FileFinder
 from project.data.sources.listing import Line, Listing
 from project.data.sources.source import Source, TableSettings
-from project.data.table import TABLE_SUFFIXES, THOUSANDS, Table, is_heading, open_table, parse_time
+from project.data.table import (
+    TABLE_SUFFIXES,
+    THOUSANDS,
+    Table,
+    is_heading,
+    open_table,
+    parse_time,
+    question_numbers,
+)
 from project.spec import BLANK
 from project.tasks.video.decoding import read_timing
 from project.tasks.video.steps import VIDEOS, is_video_file
 
 log = logging.getLogger(__name__)
 ROUNDING = 0.02  # seconds; people write times with two decimals
+STARTS, STOPS = {"start", "begin", "onset"}, {"stop", "end", "offset"}  # cells in a list of events
 OTHER_UNIT = re.compile(r"[(\[]\s*(ms|msec|milli|min|hour|h\b)[a-z]*\s*[)\]]", re.IGNORECASE)
 
 
@@ -48,7 +60,9 @@ class SegmentTable(Source):
             return False
         table = open_table(root)
         if table.has("start") and any(map(table.has, ("end", "duration", "length"))):
-            return True
+            return not _are_cut(table, self.settings or TableSettings())
+        if _lists_events(table):
+            raise UserError(formats.EVENTS.refusal(root))
         times = [cell for cell in table.header if is_heading(cell, "start") or is_heading(cell, "end")]
         if alike := times or [cell for cell in table.header if re.search("start|begin", cell, re.IGNORECASE)]:
             log.warning(
@@ -58,6 +72,38 @@ class SegmentTable(Source):
 
     def read(self, root: Path) -> Index:
         return read_segments(root, self.background, self.settings, self.frame_rate)
+
+
+def _are_cut(table: Table, settings: TableSettings) -> bool:
+    """Whether the files' names hold their rows' times. They are then clips, cut from longer videos."""
+    if not table.has("end"):
+        return False
+    places, files = (
+        [table.place("start"), table.place("end")],
+        FileFinder(table.path, VIDEOS, settings.file_root),
+    )
+    found = files.learn(table.examples(path_column(table, files, settings.path_column, places)))
+    starts = []
+    for names, *cells in zip(found, *map(table.examples, places), strict=True):
+        start, end = (re.escape(re.sub(r"[.,]0*$", "", cell.strip())) for cell in cells)
+        if len(names) == 1:
+            if not re.search(rf"(?<!\d)0*{start}\D{{1,4}}0*{end}(?!\d)", names[0].rpartition("/")[2]):
+                return False
+            starts.append(start)
+    if are_cut := bool(set(starts) - {"0"}):
+        log.info(f"{table.path}: the files' names hold these times, so each is taken for a whole clip.")
+    return are_cut
+
+
+def _lists_events(table: Table) -> bool:
+    """Whether there is one column of times, and another says which of them are starts and stops."""
+    if not any(re.match(r"time|frame\b", heading, re.IGNORECASE) for heading in table.header):
+        return False
+    places = [place for place, heading in enumerate(table.header) if not is_heading(heading, "label")]
+    columns = ({cell.strip().lower() for cell in table.examples(place)} for place in places)
+    return any(
+        cells & STARTS and cells & STOPS and cells <= {*STARTS, *STOPS, "point", ""} for cells in columns
+    )
 
 
 def read_segments(
@@ -71,13 +117,19 @@ def read_segments(
         not listing.has_values, f"{table}: a segment's label is one column of text. Give it a label column."
     )
     in_frames = _counts_frames(listing.table)
+    times = [cell for _, cells in listing.table.select(listing.more) for cell in cells]
+    # Frames are whole, so their marks set off thousands, unless small numbers show otherwise, as 0.000 does.
+    is_grouped = in_frames and all(THOUSANDS.fullmatch(cell) for cell in times if "." in cell)
+    grouped = {
+        cell for cell in times if in_frames and THOUSANDS.fullmatch(cell) and (is_grouped or "," in cell)
+    }
+    if not in_frames and any("," in cell for cell in times):  # seconds often have three decimals
+        question_numbers(table, {"start and end": times}, ";")
     first: dict[str, Line] = {}
     spans: dict[str, list[Span]] = {}
     for line in listing.lines():
         where, earlier = f"{table}, row {line.number}", first.setdefault(line.name, line)
-        cells = (
-            cell.replace(",", "") if in_frames and THOUSANDS.fullmatch(cell) else cell for cell in line.more
-        )
+        cells = (re.sub("[.,]", "", cell) if cell in grouped else cell for cell in line.more)
         try:
             start, end = map(parse_time, cells)
         except ValueError as error:

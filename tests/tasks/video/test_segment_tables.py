@@ -7,7 +7,7 @@ from project.data import VideoData
 from project.spec import InputSpec
 from project.tasks.video.segments import SegmentTable
 from tests import make
-from tests.data.listed import touch, write
+from tests.data.listed import labels, touch, write
 
 HALVES = [(0, 1, "hop"), (1, 2, "spin")]
 
@@ -56,10 +56,51 @@ def test_frame_numbers_of_a_folder_need_its_rate():
     assert spans(frame_rate=5) == HALVES
 
 
-def test_a_comma_in_a_frame_number_sets_off_thousands():
+@pytest.mark.parametrize("mark", ",.")
+def test_a_mark_in_a_frame_number_sets_off_thousands(mark):
     touch("a/1.jpg")
-    table("video,start_frame,end_frame,label", '0,"1,000"', '"1,000","2,000"')
+    table("video,start_frame,end_frame,label", f'0,"1{mark}000"', f'"1{mark}000","2{mark}000"')
     assert spans(frame_rate=1000) == HALVES
+    table("video,start_frame,end_frame,label", "0.000,5.000", "5.000,10.000")
+    assert spans(frame_rate=5) == HALVES
+
+
+def test_a_point_among_decimal_commas_is_refused():
+    table("video,start,end,label", '0,"980,5"', '"980,5",1.200')
+    with pytest.raises(UserError, match=r"the point in 1\.200 could be"):
+        spans()
+
+
+def test_files_whose_names_hold_their_times_are_whole_clips():
+    touch("cut/x-1_000010_000012.mp4", "cut/y_000000_000002.mp4")
+    write("list.csv", "label,youtube_id,time_start,time_end", "hop,x-1,10,12", "spin,y,0,2.0")
+    index = VideoData().read(Path("list.csv"))
+    assert labels(index) == {"cut/x-1_000010_000012.mp4": "hop", "cut/y_000000_000002.mp4": "spin"}
+    assert not index.columns
+    write("list.csv", "label,youtube_id,time_start,time_end", "hop,x-1,1,2")
+    assert spans() == [(1, 2, "hop")]
+
+
+@pytest.mark.parametrize("kind", ["class", "tags"])
+@pytest.mark.parametrize(
+    ("name", "lines", "fault"),
+    [
+        ("list.csv", ["id,actions", "a,hop 0.00 1.00;spin 1.10 2.10"], "labels with times"),
+        ("list.csv", ["id;actions", "a;hop 0:05 0:07"], "labels with times"),
+        ("hop.txt", ["a  0.1 1.0"], "labels with times"),
+        ("list.csv", ["Time,File,Label,Status", "0,a,hop,START", "1,a,hop,STOP"], "each start and each stop"),
+        ("all.json", ['{"database": {"a": {"annotations": []}}}'], "nested JSON"),
+    ],
+)
+def test_other_ways_of_writing_times_are_refused_with_the_columns_to_write(name, lines, fault, kind):
+    with pytest.raises(UserError, match=f"{fault}.*path,start,end,label"):
+        VideoData(label_kind=kind).read(write(name, *lines))
+
+
+@pytest.mark.parametrize("label", ["start", "0.0 1.0", "3 17", "0.5-1.0"])
+def test_labels_that_only_resemble_times_or_events_are_read(label):
+    touch("b.mp4"), write("list.csv", "time_of_day,path,label", f"9,videos/a.mp4,{label}", "9,b.mp4,stop")
+    assert label in VideoData().read(Path("list.csv")).classes
 
 
 def test_a_start_without_an_end_makes_no_timeline(caplog):

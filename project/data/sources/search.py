@@ -1,0 +1,107 @@
+"""Looking for a table's files in the folders below, where its paths do not lead to them."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+from project.core.text import plain_label
+from project.data import formats
+from project.data.folders import FileKind, is_litter, split_in, suffix_of
+
+DEPTH = 5  # folders
+ID_WITHIN = 4  # words at the start of a file's name
+_BETWEEN_WORDS = re.compile(r"[\W_]")
+
+
+class Way(NamedTuple):
+    """How cells match files. One way holds for a column, or a missing file would get a namesake."""
+
+    dropped: int = 0  # folders at the start of each cell that are not here
+    any_case: bool = False
+    word: int | None = None  # each cell is an id, which begins at this word of its file's name
+
+
+class FileSearch:
+    """One listing of the folders costs less than asking for each row's file in each of them."""
+
+    def __init__(self, top: str, kind: FileKind) -> None:
+        self.top, self.kind = top, kind
+        self.unread_format: formats.Format | None = None  # of most files, if the search has met such
+        self._tables: dict[tuple[int, bool, int | None], dict[str, list[str]]] = {}
+
+    def choose_way(self, examples: Sequence[str]) -> Way | None:
+        """The strictest that finds anything. A short id may match by chance, so most ids must have a file."""
+        cells = [cell for cell in examples if cell.strip()]
+        depth = max((len(_parts(cell)) for cell in cells), default=0)
+        for way in (Way(*choice) for choice in product(range(depth), (False, True))):
+            if any(self.find(cell, way) for cell in cells):
+                return way
+        for word, any_case in product(range(ID_WITHIN if depth == 1 else 0), (False, True)):
+            way = Way(0, any_case, word)
+            if 2 * sum(len(self.find(cell, way)) == 1 for cell in cells) > len(cells):
+                return way
+        return None
+
+    def find(self, written: str, way: Way) -> list[str]:
+        """The paths, from the top, that end as a cell does, with any extension; or that hold its id."""
+        if "://" in written:
+            return []
+        parts = _parts(written)
+        end = parts[way.dropped :] or parts
+        key = "/".join(end)
+        table = self._table(len(end), way.any_case, way.word)
+        names = table.get(key.casefold() if way.any_case else key, [])
+        if names and (split := _split_before(parts, len(end))):  # train/1.jpg is not test/1.jpg
+            return [name for name in names if _split_before(name.split("/"), len(end)) in (None, split)]
+        return names
+
+    def _table(self, depth: int, any_case: bool, word: int | None) -> dict[str, list[str]]:
+        if (table := self._tables.get((depth, any_case, word))) is None:
+            table = self._tables[depth, any_case, word] = defaultdict(list)
+            for name in self._samples:
+                end = "/".join(plain_label(name).split("/")[-depth:])
+                end = end.casefold() if any_case else end
+                for key in self._spellings(end) if word is None else _ids(end, word):
+                    table[key].append(name)
+        return table
+
+    def _spellings(self, end: str) -> set[str]:
+        stem = self.kind.stem(end)
+        return {end, stem} if self.kind.stem(stem) == stem else {end}  # 1.jpg.png may be the mask of 1.jpg
+
+    @cached_property
+    def _samples(self) -> list[str]:
+        found, others = [], Counter[str]()
+        for folder, folders, files in os.walk(self.top, followlinks=True):
+            place = os.path.join(folder, "").removeprefix(self.top).replace(os.sep, "/")
+            folders[:] = sorted(name for name in folders if not is_litter(name) and place.count("/") < DEPTH)
+            if place and self.kind.are_parts(files):
+                found.append(place.removesuffix("/"))
+            for name in files:
+                if self.kind.stem(name) != name:
+                    found.append(place + name)
+                else:
+                    others[suffix_of(name.removesuffix(".gz"))] += 1
+        self.unread_format = formats.by_name(end for end, count in others.items() if count > len(found))
+        return found
+
+
+def _parts(written: str) -> list[str]:
+    return plain_label(written).strip().replace("\\", "/").removeprefix("./").strip("/").split("/")
+
+
+def _split_before(parts: list[str], count: int) -> str | None:
+    """That of the folder before the last `count` parts."""
+    return split_in(parts[-count - 1])[0] if len(parts) > count else None
+
+
+def _ids(name: str, word: int) -> Iterator[str]:
+    """Each run of whole words that begins at this one."""
+    gaps = [gap.start() for gap in _BETWEEN_WORDS.finditer(name)]
+    if word <= len(gaps):
+        start = gaps[word - 1] + 1 if word else 0
+        yield from (name[start:end] for end in (*gaps, len(name)) if end > start)
