@@ -83,7 +83,7 @@ def together() -> Iterator[None]:
 
 @contextmanager
 def _gathering(messages: ContextVar[list[str] | None]) -> Iterator[list[str]]:
-    token = messages.set(found := [])
+    token = messages.set(found := list[str]())
     try:
         yield found
     finally:
