@@ -1,6 +1,5 @@
 """What an even sample of the masks holds, and how common each value is."""
 
-from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -40,14 +39,12 @@ class Survey:
 
     def shares(self, in_colour: bool = False) -> dict[int, float]:
         """Of all pixels, for each value or for each colour that is shown, in ascending order."""
-        counts: Counter[int] = Counter()
-        for row, values in self.values.items():
-            for value, pixels in zip(
-                self._shown(row) if in_colour else values, self.pixels[row], strict=True
-            ):
-                counts[int(value)] += int(pixels)
-        total = counts.total()
-        return {value: counts[value] / total for value in sorted(counts)}
+        if not self.values:
+            return {}
+        held = np.concatenate([self._shown(row) if in_colour else own for row, own in self.values.items()])
+        values, places = np.unique(held, return_inverse=True)
+        pixels = np.bincount(places, np.concatenate(list(self.pixels.values())))
+        return dict(zip(values.tolist(), (pixels / pixels.sum()).tolist(), strict=True))
 
     def shared_palette(self) -> list[int]:
         """The colour of each value, if that is the same in all masks."""
