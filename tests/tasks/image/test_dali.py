@@ -9,6 +9,11 @@ from tests.run import fit
 pytest.importorskip("nvidia.dali")
 
 
+@pytest.fixture(autouse=True)
+def visible_gpus():
+    """In place of the fixture that hides them."""
+
+
 @pytest.mark.parametrize(
     "device",
     [
