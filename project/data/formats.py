@@ -30,8 +30,8 @@ TIMES = Format(
 )
 JOINED = Format(
     "a list that is joined to others by ids",
-    f"Join the lists into {TABLE}, and perhaps split. Or, if the files lie in a folder for each class, name "
-    "the folder above those with --data.root.",
+    f"Join the lists into {TABLE}, and perhaps split, which says train, val or test. Or, if the files lie in "
+    "a folder for each class, name the folder above those with --data.root.",
 )
 # These are known by a file's name or its first bytes.
 FORMATS = [

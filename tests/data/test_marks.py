@@ -52,6 +52,8 @@ def test_other_cells_are_counted_and_tag_values_says_what_they_mean():
 def test_tag_values_are_not_silently_unused():
     with pytest.raises(UserError, match=r"needs --data\.label_kind tags"):
         ImageData(tag_values={"": False})
+    with pytest.raises(UserError, match="must be true or false"):
+        ImageData(label_kind="tags", tag_values={"": -1})
     with pytest.raises(UserError, match="row 2: the sick is 'maybe'"):
         tags("sick", "maybe", "x", tag_values={"x": True})
 

@@ -33,6 +33,12 @@ def test_a_table_in_the_root_takes_its_splits_from_the_folders(caplog):
     assert "test is left out" in caplog.text
 
 
+def test_files_that_the_table_lacks_are_counted(caplog):
+    metadata("root/metadata.csv", ROWS), touch("root/part1/4.jpg", "root/part1/5.jpg")
+    assert len(read("root")) == 3
+    assert "2 images are left out" in caplog.text
+
+
 def test_each_split_has_its_own_marks():
     touch("root/train/1.jpg", "root/valid/1.jpg")
     write("root/train/_classes.csv", "filename, action, group, image", "1.jpg, 1, 0, 1")

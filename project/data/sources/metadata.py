@@ -71,12 +71,15 @@ class MetadataTables(Source):
         require(len(shapes) == 1, f"These tables need the same label columns: {some(tables)}.")
         index = first.join(*others)
         for split, folder in splits:
-            if split is None:  # the root has no split folders
-                continue
             inside = np.char.startswith(index.names, _prefix(root, folder))
-            index.splits[inside & (index.splits == UNASSIGNED)] = SPLITS.index(split)
-            if not inside.any():
+            if split:
+                index.splits[inside & (index.splits == UNASSIGNED)] = SPLITS.index(split)
+            if split and not inside.any():
                 log.warning(f"{folder} is left out, since no table lists its {self.kind.noun}.")
+            elif (unlisted := sum(1 for _ in walk(folder, self.kind, Counter())) - inside.sum()) > 0:
+                log.warning(
+                    f"{folder}: {unlisted:,} {self.kind.noun} are left out, since no table lists them."
+                )
         return replace(index, roots=[root], origins=np.zeros_like(index.origins))
 
     def _read_table(self, root: Path, path: Path) -> Index:

@@ -37,10 +37,12 @@ class TableSettings:
         labels: str | list[str | int] | None,
         folder: str | None,
         groups: str | None = None,
-        tag_values: Mapping[str, bool] | None = None,
+        tag_values: Mapping[str, bool | int] | None = None,
     ) -> Self:
         columns = [labels] if isinstance(labels, str) else [str(label) for label in labels or ()]
-        meanings = {spelling(str(cell)): bool(is_tag) for cell, is_tag in (tag_values or {}).items()}
+        given = tag_values or {}
+        require(set(given.values()) <= {0, 1}, f"Each of data.tag_values must be true or false, not {given}.")
+        meanings = {spelling(str(cell)): bool(is_tag) for cell, is_tag in given.items()}
         require(not meanings or kind == "tags", "data.tag_values needs --data.label_kind tags.")
         return cls(kind, paths, columns or None, expand(folder) if folder else None, groups, meanings)
 

@@ -91,7 +91,7 @@ class ImageData(DataModule):
         file_root: str | None = None,
         white_level: int | None = None,
         group_column: str | None = None,
-        tag_values: dict[str, bool] | None = None,
+        tag_values: dict[str, bool | int] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

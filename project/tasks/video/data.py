@@ -103,7 +103,7 @@ class VideoData(DataModule):
         transposed: bool = False,
         demo: Literal["timelines", "clips"] = "timelines",
         group_column: str | None = None,
-        tag_values: dict[str, bool] | None = None,
+        tag_values: dict[str, bool | int] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
