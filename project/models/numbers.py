@@ -7,7 +7,7 @@ from torchmetrics import Metric
 from project.core.errors import require
 from project.core.text import describe_values
 from project.models.metrics import Pairs, Ratios
-from project.models.objectives import Objective, Row, headings
+from project.models.objectives import Objective, Row, headings, unused
 from project.nets.normalize import Units
 from project.optim.losses import apply_loss
 from project.spec import DataSpec
@@ -38,9 +38,10 @@ class Numbers(Objective):
         return [dict(zip(columns, values, strict=True)) for values in logits.tolist()]
 
     def beside_truth(self, row: Row, target: Tensor) -> Row:
-        return dict(zip(row, target.tolist(), strict=True)) | {
-            f"{name}_prediction": row[name] for name in row
-        }
+        cells = dict(zip(row, target.tolist(), strict=True))
+        for name, value in row.items():
+            cells[unused(f"{name}_prediction", cells)] = value
+        return cells
 
     def describe(self, target: Tensor) -> str:
         return describe_values(self.names, target.cpu().numpy(), digits=4)

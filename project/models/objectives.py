@@ -132,6 +132,11 @@ class Classes(Objective):
         return confidence * (predicted != target)
 
 
+def unused(name: str, row: Row) -> str:
+    """A name for one more column. A tag or a column of numbers may have taken it."""
+    return unused(f"{name}_", row) if name in row else name
+
+
 def headings(names: list[str], taken: set[str]) -> list[str]:
     """The names as columns of a predictions file. One that the file needs itself gets an underscore."""
     taken = taken | {"path", "error"}
