@@ -41,8 +41,11 @@ def test_a_file_may_have_any_classifier(task, classes):
 
 @pytest.mark.parametrize("name", ["test_efficientnet", "test_convnext"])
 def test_an_encoder_takes_the_file_of_the_whole_net(name):
-    torch.save(timm.create_model(name).state_dict(), "weights.pt")
-    pretrained.create_timm(name, "weights.pt", None, Blueprint(), features_only=True)
+    whole, images = timm.create_model(name).eval(), torch.rand(1, 3, 64, 64)
+    torch.save(whole.state_dict(), "weights.pt")
+    encoder = pretrained.create_timm(name, "weights.pt", None, Blueprint(), features_only=True).eval()
+    expected = whole.forward_intermediates(images, intermediates_only=True)
+    torch.testing.assert_close(encoder(images)[-1], expected[-1], atol=0, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
