@@ -6,10 +6,11 @@ from dataclasses import replace  # needs: full
 from project.cli.arguments import Request
 from project.core.checkpoint import find_checkpoint
 from project.core.files import require_apart
+from project.core.sweep import best_checkpoints
 from project.engine.config import Config, Layer, find_config, flatten, read_config, read_layers
 from project.engine.load import Loaded, load
 from project.engine.merge import Typed
-from project.studies.ensemble import best_checkpoints, load_ensemble  # needs: full
+from project.studies.ensemble import load_ensemble  # needs: full
 
 
 def overrides_of(request: Request) -> list[tuple[str, object]]:
@@ -24,7 +25,9 @@ def config_of(request: Request) -> Config:
 
 def load_for(request: Request) -> Loaded:
     if members := best_checkpoints(request.ckpt_path):  # needs: full
-        loaded = load_ensemble(request.command, _layers(request), members, request.trust)
+        loaded = load_ensemble(
+            request.command, _layers(request), members, request.trust, bool(request.explain)
+        )
         for member in members:
             _protect_inputs(replace(request, ckpt_path=str(member)), loaded.config)
         return loaded

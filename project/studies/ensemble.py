@@ -1,6 +1,5 @@
 """A sweep's folder as one model: the mean of the best trial's runs."""
 
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,14 +10,12 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.core.errors import require
-from project.core.files import expand
+from project.core.sweep import best_checkpoints as best_checkpoints
 from project.engine.config import Layer
 from project.engine.load import Loaded, load
 from project.models.objectives import Row
 from project.models.task import Task, class_logits
 from project.spec import Batch, DataSpec, InputSpec
-from project.studies.plan import PLAN
-from project.studies.trial import LAST
 
 log = logging.getLogger(__name__)
 
@@ -62,21 +59,18 @@ class Ensemble(Task):
         return self.members[0].as_batch(batch)
 
 
-def best_checkpoints(path: str | Path | None) -> list[Path]:
-    """The last of each of the best trial's runs, if `path` is a sweep's folder."""
-    if not path or not ((folder := expand(path)) / PLAN).is_file():
-        return []
-    summary = folder / "summary.json"
-    require(summary.exists(), f"No trial of the sweep in {folder} has ended. Its command continues it.")
-    return [folder / run / LAST for run in json.loads(summary.read_bytes())["runs"]]
-
-
-def load_ensemble(command: str, layers: list[Layer], paths: list[Path], trust: Sequence[str]) -> Loaded:
+def load_ensemble(
+    command: str, layers: list[Layer], paths: list[Path], trust: Sequence[str], explains: bool
+) -> Loaded:
     run = paths[0].parents[1]
     folder = run.parents[1]
     instead = f"Name one run, as in --ckpt_path {run}, or train one with fit --config {folder / 'best.yaml'}."
     require(command != "validate", f"A sweep's validation scores are in {folder / 'summary.json'}. {instead}")
     require(command != "export", f"export takes one model, and {folder} is a sweep. {instead}")
+    require(
+        not explains or len(paths) == 1,
+        f"--explain shows what one model looks at, and {folder} is the mean of {len(paths)}. {instead}",
+    )
     first = load(layers, paths[0], trust)
     if len(paths) == 1:
         return first

@@ -1,5 +1,6 @@
 """Each sample's prediction by the fold that never trained on it, and the labels that look wrong."""
 
+import logging
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,17 +17,20 @@ from project.core.checkpoint import read_checkpoint
 from project.core.errors import UnreadableError
 from project.core.files import write_atomically
 from project.core.protocols import datamodule_of
+from project.core.sweep import LAST
 from project.core.tables import in_float32, write_rows
 from project.data.index import SPLITS
 from project.data.module import DataModule
 from project.engine.config import read_layers
 from project.engine.load import load
+from project.engine.yaml_text import read_yaml
 from project.models.kinds import objective_for
-from project.models.objectives import Objective, Row
+from project.models.objectives import Objective, Row, unused
 from project.models.task import Task
 from project.spec import Batch
-from project.studies.trial import LAST, Trial
+from project.studies.trial import Trial
 
+log = logging.getLogger(__name__)
 PICTURES, COLUMNS, LETTERS = 24, 6, 19
 Seen = tuple[list[tuple[int, str]], Tensor, Tensor]  # a batch's rows with their names, logits and targets
 
@@ -65,7 +69,7 @@ class Sample:
     def row(self, objective: Objective) -> Row:
         said = objective.beside_truth(objective.rows(self.logits[None], 1)[0], self.target)
         cells = in_float32(said)
-        return {"path": self.path} | cells | {_unused("fold", cells): self.fold}
+        return {"path": self.path} | cells | {unused("fold", cells): self.fold}
 
 
 def write_out_of_fold(folder: Path, trial: Trial) -> bool:
@@ -90,17 +94,16 @@ def write_out_of_fold(folder: Path, trial: Trial) -> bool:
     losses = [objective.loss(sample.logits[None], sample.target[None])["loss"].item() for sample in samples]
     order = sorted(range(len(samples)), key=lambda place: -losses[place])
     write_rows(
-        folder / "suspects.csv", [rows[i] | {_unused("loss", rows[i]): f"{losses[i]:.7g}"} for i in order]
+        folder / "suspects.csv", [rows[i] | {unused("loss", rows[i]): f"{losses[i]:.7g}"} for i in order]
     )
     data.setup("validate")
+    if len(rows) < (pool := data.count("train") + data.count("val")):
+        limited = read_yaml(run / "config.yaml")["trainer"]["limit_val_batches"] is not None
+        cause = "trainer.limit_val_batches left the others out" if limited else "the others could not be read"
+        log.warning(f"out_of_fold.csv and suspects.csv hold only {len(rows):,} of {pool:,} samples: {cause}.")
     task.connect(data)
     _draw(folder / "suspects.png", [samples[place] for place in order[:PICTURES]], data, objective)
     return True
-
-
-def _unused(name: str, row: Row) -> str:
-    """A tag or a column of numbers may have the same name."""
-    return _unused(f"{name}_", row) if name in row else name
 
 
 def _draw(path: Path, suspects: list[Sample], data: DataModule, objective: Objective) -> None:

@@ -13,14 +13,16 @@ from project.core import PROGRAM
 from project.core.errors import UserError, require, require_range
 from project.core.files import expand, write_atomically
 from project.core.output import console_logging
-from project.engine.config import Config, Overrides, flatten, require_model
-from project.engine.fit import Configs, Run, resolve_config
+from project.engine.config import Config, Layer, Overrides, flatten, read_config, read_layers, require_model
+from project.engine.fit import Configs, Run
 from project.engine.merge import Typed
 from project.engine.run_folder import claim, write_json
 from project.engine.summary import read_summary
 from project.engine.yaml_text import to_yaml
 from project.studies import plan, report
+from project.studies.inputs import Inputs
 from project.studies.out_of_fold import HeldOut, write_out_of_fold
+from project.studies.samples import warn_of_other_validation
 from project.studies.space import Space, Values, draw, grid, probes, read_axis
 from project.studies.trial import Goal, Trial, has_ended
 from project.studies.workers import Job, Keys, Workers, devices_of, silenced
@@ -65,14 +67,16 @@ def sweep(
     require(vary or not trials, "--trials needs something to search. Add --vary KEY=log:1e-4:1e-1.")
     space = {key: read_axis(key, given) for key, given in (vary or {}).items()}
     require("run_dir" not in space, "run_dir cannot be varied: a sweep names its runs' folders itself.")
+    require("trainer.devices" not in space, "trainer.devices cannot be varied: each run gets one device.")
     keys = list(overrides.items() if isinstance(overrides, Mapping) else overrides)
     with console_logging():
-        return Sweep(config, keys, expand(run_dir), space, trials, folds, seeds).run()
+        layers = read_layers([config] if isinstance(config, str | Path) else config)
+        return Sweep(layers, keys, expand(run_dir), space, trials, folds, seeds).run()
 
 
 @dataclass
 class Sweep:
-    config: Configs
+    layers: list[Layer]  # the config files, read once, since they may be edited while the sweep runs
     keys: Keys
     folder: Path
     space: Space
@@ -84,6 +88,7 @@ class Sweep:
         self.trials: list[Trial] = []
         self.goal: Goal | None = None  # known once a run has ended
         self._warned: set[str] = set()
+        self._has_result = False  # of an earlier command; it stands until this one's is whole
 
     def run(self) -> Run:
         listed = [] if self.budget else grid(self.space)
@@ -92,6 +97,9 @@ class Sweep:
         plan.require_own(self.folder)
         with claim(self.folder), closing(workers):
             log.info(f"Sweep folder  {self.folder}. If it is stopped, the same command continues it.")
+            self.inputs = Inputs(self.folder)
+            if (self.folder / "summary.json").exists():
+                self._has_result = not read_summary(self.folder).get("provisional")
             for values in [*self._earlier_trials(), *listed]:
                 if self.budget or all(values != trial.values for trial in self.trials):
                     self._add(values)
@@ -111,9 +119,20 @@ class Sweep:
         inner = [item for item in self.keys if item[0].startswith(tuple(f"{key}." for key in values))]
         return [item for item in self.keys if item not in inner] + varied + inner
 
-    def _config_of(self, values: Values) -> Config:
+    def _run_config(self, values: Values) -> Config:
+        """That of a trial's first run."""
+        keys = [*THRIFT, *self._keys_of(values), ("trainer.callbacks+", report.WithoutOverview)]
+        if self.folds:
+            keys += [("data.num_folds", self.folds), ("data.fold", 0), ("trainer.callbacks+", HeldOut)]
+        return self._resolve(keys)
+
+    def _resolve(self, keys: Keys) -> Config:
+        """Unlike a `fit`, a sweep takes all GPUs unless it is told otherwise."""
         with silenced():
-            return resolve_config(self.config, self._keys_of(values))
+            return read_config([("", {"trainer.devices": "auto"}), *self.layers, *read_layers((), keys)])
+
+    def _config_of(self, values: Values) -> Config:
+        return self._resolve(self._keys_of(values))
 
     def _checked(self, values: Values) -> Config:
         require_model(config := self._config_of(values))
@@ -131,15 +150,19 @@ class Sweep:
 
     def _add(self, values: Values) -> None:
         self.trials.append(trial := Trial(len(self.trials), values))
+        begun = plan.begun_runs(self.folder, trial.name)
         try:
-            first = self._config_of(values)["seed_everything"]
+            trial.config = self._run_config(values)
         except UserError as error:  # a search has drawn values that do not go together
+            require(not begun, f"{trial.name} cannot be continued: {error}")
             trial.error = str(error)
             return
+        first = trial.config["seed_everything"]
         for seed in range(first, first + self.seeds):
             for fold in range(self.folds) if self.folds else [None]:
                 name = f"seed_{seed}" if fold is None else f"fold_{fold}_seed_{seed}"
                 trial.runs[self.folder / trial.name / name] = fold, seed
+        self._require_same(trial, begun)
 
     def _draw(self, seed: int, at_once: int) -> None:
         """As many trials as keep the devices busy."""
@@ -150,41 +173,52 @@ class Sweep:
     def _jobs(self) -> Iterator[Job]:
         for trial in self.trials:
             for run, (fold, seed) in trial.runs.items():
-                if trial.error or has_ended(run):
-                    continue
-                keys = [*THRIFT, *self._keys_of(trial.values), ("trainer.callbacks+", report.WithoutOverview)]
-                keys.append(("seed_everything", seed))
-                if self.folds:
-                    keys += [("data.num_folds", self.folds), ("data.fold", fold)]
-                    keys.append(("trainer.callbacks+", HeldOut))
-                yield Job(trial.number, run, self.config, keys)
+                if not trial.error and not has_ended(run):
+                    own: Keys = [("seed_everything", seed), *([("data.fold", fold)] if self.folds else [])]
+                    yield Job(trial.number, run, [*trial.config.items(), *own])
 
     # The folder's record.
 
-    def _terms(self, first: Values) -> dict[str, object]:
+    def _terms(self, first: Values) -> plan.Settings:
+        """What decides which runs there are. Each run keeps its own config."""
         varied = str(dict(sorted(self.space.items()))) if self.budget else sorted(self.space)
-        return plan.terms_of(self._config_of(first), {"--vary": varied, "--folds": self.folds})
+        seed = self._config_of(first)["seed_everything"]
+        return {"--vary": varied, "--folds": self.folds, "seed_everything": seed}
+
+    def _write_plan(self, unfinished: bool) -> None:
+        trials = [trial.values for trial in self.trials]
+        plan.write_plan(self.folder, self._terms(trials[0]), trials, unfinished)
 
     def _earlier_trials(self) -> list[Values]:
         terms, trials = plan.read_plan(self.folder)
         if trials:
-            plan.require_same(self.folder, terms, self._terms(trials[0]))
-            plan.require_same_samples(self.folder)
+            plan.require_same_terms(self.folder, terms, self._terms(trials[0]))
         return trials
+
+    def _require_same(self, trial: Trial, begun: list[Path]) -> None:
+        """Runs that have begun are not repeated, so they must be what this command would start."""
+        own = ["seed_everything", "data.fold"] if self.folds else ["seed_everything"]
+        for run in begun:
+            plan.require_same_config(run, trial.config, own)
+        if begun:
+            self.inputs.require_same(trial)
+        else:
+            self.inputs.note(trial)
 
     # Running, and saying what came of it.
 
     def _train(self, workers: Workers) -> None:
         if not self.trials:
             return
-        plan.write_plan(self.folder, self._terms(self.trials[0].values), [t.values for t in self.trials])
+        self._write_plan(unfinished=True)
+        self.inputs.save()
         for run in (run for trial in self.trials for run in trial.runs if has_ended(run)):
             self.goal = self.goal or Goal.of(run)
         for job in workers.run(self._jobs()):
             trial = self.trials[job.trial]
             self._note(trial, job)
-            if trial.error or trial.scores():
-                self._write_results()
+            if not self._has_result and (trial.error or trial.scores()):
+                self._write_results(provisional=True)
 
     def _note(self, trial: Trial, job: Job) -> None:
         for warning in job.warnings:
@@ -204,15 +238,19 @@ class Sweep:
         values = [f"{key}={value}" for key, value in trial.values.items()]
         log.info("  ".join([f"{trial.name}/{job.folder.name}", *values, result]))
 
-    def _write_results(self) -> list[Trial]:
+    def _write_results(self, provisional: bool = False) -> list[Trial]:
         """Return the trials, the best first. Of equals, the earlier wins."""
         ranked = sorted(self.trials, key=lambda trial: -trial.merit(self.goal))
         report.write_trials(self.folder / "trials.csv", self.trials)
         if self.goal and (best := ranked[0]).merit(self.goal) > -math.inf:
             report.write_hparams(self.folder / "hparams", self.trials, self.goal)
-            write_atomically(self.folder / "best.yaml", to_yaml(self._config_of(best.values)))
+            config: Config = self._config_of(best.values) | {"run_dir": None}
+            for key in ("devices", "strategy"):  # each run had one device, however many the sweep had
+                del config["trainer"][key]
+            write_atomically(self.folder / "best.yaml", to_yaml(config))
             runs = [run.relative_to(self.folder).as_posix() for run in best.runs]
             about = {"trial": best.number, "values": best.values, "monitor": self.goal.monitor, "runs": runs}
+            about |= {"provisional": True} if provisional else {}
             write_json(self.folder / "summary.json", best.scores() | about)
         return ranked
 
@@ -221,8 +259,11 @@ class Sweep:
         if not self.goal or best.merit(self.goal) == -math.inf:
             raise UserError(f"No trial has a score. {best.name}: {best.error or NO_SCORE}")
         log.info(f"\n{report.as_table(ranked, self.goal)}\n")
+        # The seeds of one fold have the same samples.
+        warn_of_other_validation({t.name: list(t.runs)[: self.folds or 1] for t in ranked if t.scores()})
         if self.folds and write_out_of_fold(self.folder, best):
             log.info(f"The labels most likely to be wrong are in {self.folder / 'suspects.csv'} and .png.")
+        self._write_plan(unfinished=False)
         place = shlex.quote(str(self.folder))
         log.info(f"The best is {best.name}. Next:\n  tensorboard --logdir {place}")
         log.info(f"  {PROGRAM} fit --config {place}/best.yaml")

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from project.core.checkpoint import read_checkpoint
+from project.core.sweep import LAST
+from project.engine.config import Config
 from project.engine.summary import read_summary
 from project.studies.space import Values
-
-LAST = "checkpoints/last.ckpt"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Trial:
     values: Values
     runs: dict[Path, tuple[int | None, int]] = field(default_factory=dict)  # each one's fold and seed
     error: str = ""
+    config: Config = field(default_factory=dict)  # of its first run
 
     @property
     def name(self) -> str:

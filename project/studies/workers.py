@@ -14,37 +14,46 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 import torch
+from pytorch_lightning.accelerators import CPUAccelerator, CUDAAccelerator
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from project.core import PACKAGE
 from project.core.errors import UserError, require
 from project.core.launch import torchrun_shape
+from project.core.machine import share_cores
+from project.core.signals import WorkerContext
 from project.engine.config import Config
-from project.engine.fit import Configs, fit
+from project.engine.fit import fit
 
 Device = int | list[int]  # a run's trainer.devices
 Keys = list[tuple[str, object]]
+# The last three are how torch reports a lack of memory, or NaN.
+FAILURES = (UserError, RuntimeError, ValueError, MemoryError)
 
 
 @dataclass
 class Job:
     trial: int
     folder: Path
-    config: Configs
-    keys: Keys
+    keys: Keys  # its whole config
     error: str = ""
     warnings: Sequence[str] = ()
 
 
 def devices_of(config: Config) -> list[Device]:
-    """All GPUs, unless trainer.devices names some. On a CPU, that many processes."""
-    trainer, wanted = config["trainer"], config["trainer"]["devices"]
+    """The GPUs that trainer.devices means to Lightning. On a CPU, that many processes."""
+    trainer = config["trainer"]
     alone = trainer["num_nodes"] == 1 and not torchrun_shape()
     require(alone, "A sweep starts its own processes, on one machine. Use neither torchrun nor num_nodes.")
-    count = wanted if isinstance(wanted, int) and wanted > 1 else None
-    gpus = torch.cuda.device_count() if trainer["accelerator"] in ("auto", "gpu", "cuda") else 0
-    if not gpus or not torch.cuda.is_available():
-        return [1] * (count or 1)
-    return [[gpu] for gpu in (wanted if isinstance(wanted, list) else range(gpus)[:count])]
+    wanted = -1 if trainer["devices"] == "auto" else trainer["devices"]
+    try:
+        if trainer["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available():
+            gpus = CUDAAccelerator.parse_devices(wanted)
+            require(gpus, f"trainer.devices: {wanted} names no GPU. For the GPU of that number, write [0].")
+            return [[gpu] for gpu in gpus or ()]
+        return [1] * (1 if wanted in (-1, "-1") else CPUAccelerator.parse_devices(wanted))
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise UserError(f"trainer.devices cannot be {wanted} here. {' '.join(str(error).split())}") from error
 
 
 @contextmanager
@@ -63,11 +72,9 @@ def attempt(job: Job, device: Device) -> Job:
     with silenced() as errors:
         try:
             own: Keys = [("trainer.devices", device), ("trainer.strategy", "auto")]
-            fit(job.config, job.keys + own, run_dir=job.folder)
-        except UserError as error:
-            job.error = str(error)
-        except (RuntimeError, ValueError, MemoryError) as error:  # as torch reports a lack of memory, or NaN
-            job.error = f"{type(error).__name__}: {error}"
+            fit(overrides=job.keys + own, run_dir=job.folder)
+        except FAILURES as error:
+            job.error = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
     lines = errors.getvalue().splitlines()
     job.warnings = [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: ")]
     if job.error or torch.cuda.is_initialized():
@@ -100,7 +107,8 @@ class Workers:
     def _start(self) -> Connection:
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._unused.pop(0), self.count))
+        arguments = theirs, self._unused.pop(0), self.count, WorkerContext().get_start_method()
+        process = context.Process(target=_serve, args=arguments)
         process.start()
         self._processes.append(process)
         return ours
@@ -122,7 +130,7 @@ class Workers:
             process.join()
 
 
-def _serve(pipe: Connection, device: Device, processes: int) -> None:
+def _serve(pipe: Connection, device: Device, processes: int, start_method: str) -> None:
     def stop_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
@@ -130,6 +138,9 @@ def _serve(pipe: Connection, device: Device, processes: int) -> None:
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
     torch.set_num_threads(max(torch.get_num_threads() // processes, 1))
+    share_cores(processes)
+    # A spawned process would spawn its loaders' workers too, and each of them would import torch.
+    multiprocessing.set_start_method(start_method, force=True)
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
             pipe.send(attempt(pipe.recv(), device))

@@ -1,13 +1,21 @@
+import re
 import shutil
+import signal
 import statistics
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from project.core.errors import UserError
+import project
+from project.core.errors import Stopped, UserError
+from project.models.numbers import Numbers
+from project.spec import DataSpec
+from project.studies import workers
 from project.studies.space import Range, draw, read_axis
 from tests import make
 from tests.run import TROUBLE, cli, read_csv, read_json, tiny
@@ -64,6 +72,7 @@ def test_draws_follow_the_seed_and_the_scores():
         ("--vary trainer.max_epochs=linear:1:9 --trials 2", "trainer.max_epochs must be"),
         ("--vary model.lr=log:0.1:1", "Add --trials"),
         ("--folds 2", "takes num_folds and fold"),
+        ("--vary trainer.devices=1,2", "cannot be varied"),
         ("--checkpoint false", "needs its runs' checkpoints"),
     ],
 )
@@ -152,3 +161,85 @@ def test_a_plain_module_is_ranked_by_its_lowest_loss_past_failures_and_extended(
     assert "trial_001/" not in cli(f"{line},0.1").out
     assert ["The loss is" in row["error"] for row in read_csv("s/trials.csv")] == [True, False, False]
     assert read_json("s/summary.json")["values"] == {"model.lr": "0.1"}
+
+
+def test_a_finished_result_stands_until_the_extended_one_is_whole(monkeypatch):
+    line = f"sweep {PLAIN} --run_dir s --vary model.lr=1e-6,0.1"
+    cli(line)
+    names = ("best.yaml", "summary.json", "trials.csv")
+    finished = [Path("s", name).read_bytes() for name in names]
+    with stopped_before("trial_001", monkeypatch):
+        cli(f"{line} --seeds 2", 143)
+    assert [Path("s", name).read_bytes() for name in names] == finished
+    assert "unfinished, and this is its result before" in cli("compare s --output c.csv").err
+    assert read_csv("c.csv")[0]["finished"] == "False"
+    cli(f"{line} --seeds 2")
+    assert read_json("s/summary.json")["runs"] == ["trial_001/seed_0", "trial_001/seed_1"]
+    assert not cli("compare s --output c.csv").err
+
+
+def test_a_first_result_is_marked_while_trials_are_left(monkeypatch):
+    line = f"sweep {PLAIN} --run_dir s --vary model.lr=1e-6,0.1,1e-5"
+    for stop, best in (("trial_001", 0), ("trial_002", 1)):
+        with stopped_before(stop, monkeypatch):
+            cli(line, 143)
+        assert read_json("s/summary.json").items() >= {"trial": best, "provisional": True}.items()
+    assert "best trial so far" in cli("compare s --output c.csv").err
+    cli(line)
+    assert "provisional" not in read_json("s/summary.json")
+
+
+@contextmanager
+def stopped_before(trial, monkeypatch):
+    def fit(*args, run_dir, **kwargs):
+        if run_dir.parent.name == trial:
+            raise Stopped(signal.SIGTERM)
+        return project.fit(*args, run_dir=run_dir, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "fit", fit)
+        yield
+
+
+def test_a_config_that_is_edited_meanwhile_changes_no_run(monkeypatch):
+    def fit(*args, **kwargs):
+        Path("own.yaml").write_text("model.lr: 0.5")
+        return project.fit(*args, **kwargs)
+
+    Path("own.yaml").write_text("model: {class_path: tests.plain.Regression, init_args: {lr: 0.01}}")
+    monkeypatch.setattr(workers, "fit", fit)
+    cli(f"sweep --config own.yaml {PLAIN} --run_dir s --seeds 2 --trainer.devices auto")
+    for path in ("trial_000/seed_1/config.yaml", "best.yaml"):
+        assert "lr: 0.01\n" in Path("s", path).read_text()
+    assert "devices: 1\n" in cli("fit --config s/best.yaml --print_config").out
+
+
+def test_out_of_fold_rows_that_are_missing_are_counted(photos):
+    line = f"sweep {tiny('image', photos)} --trainer.max_epochs 1 --folds 2 --trainer.limit_val_batches 1"
+    assert "only 8 of 30 samples: trainer.limit_val_batches" in cli(f"{line} --run_dir s").err
+
+
+def test_no_column_of_numbers_is_lost_beside_its_prediction():
+    numbers = Numbers(DataSpec(["x", "x_prediction"]))
+    (row,) = numbers.rows(torch.tensor([[1.0, 2.0]]), 1)
+    expected = {"x": 3, "x_prediction": 4, "x_prediction_": 1, "x_prediction_prediction": 2}
+    assert numbers.beside_truth(row, torch.tensor([3.0, 4.0])) == expected
+
+
+def test_compare_takes_a_sweep_as_its_best_trial(swept):
+    folder = swept[0]
+    result = cli(f"compare {folder.parent} {folder}/trial_000/fold_0_seed_0 --output c.csv")
+    best, single = read_csv("c.csv")
+    assert float(best["val/loss"]) == read_json(folder / "summary.json")["mean/val/loss"]
+    assert [(row["model.optimizer.lr"], row["runs"]) for row in (best, single)] == [
+        ("0.1", "2"),
+        ("1e-09", ""),
+    ]
+    assert "s has 31 labelled samples" in result.err
+
+
+def test_explain_names_a_run_that_works(swept, photos):
+    line = f"predict --input {photos}/red/0.png --explain why"
+    refusal = cli(f"{line} --ckpt_path {swept[0]}", 1).err
+    cli(f"{line} {re.search('--ckpt_path [^,]+', refusal)[0]}")
+    assert Path("why/0.explained.png").exists()
