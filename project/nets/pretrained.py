@@ -7,7 +7,7 @@ from typing import Any
 import timm
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
-from torch import nn
+from torch import Tensor, nn
 
 from project.core.errors import UserError, require, suggest
 from project.core.files import expand
@@ -115,11 +115,19 @@ def _cannot_create(name: str, pretrained: bool | str, error: Exception) -> UserE
     return UserError(f"model.backbone: {name} cannot be built for this task and size: {reason}")
 
 
-def load_weights(net: nn.Module, path: str) -> None:
-    file, name = weights_file(path), type(net).__name__
+def read_weights(path: str, name: str) -> dict[str, Tensor]:
+    file = weights_file(path)
     try:
-        keys = net.load_state_dict(timm.models.load_state_dict(file, weights_only=True), strict=False)
+        return timm.models.load_state_dict(file, weights_only=True)
     except Exception as error:
+        raise _cannot_create(name, path, error) from error
+
+
+def load_weights(net: nn.Module, path: str) -> None:
+    weights = read_weights(path, name := type(net).__name__)
+    try:
+        keys = net.load_state_dict(weights, strict=False)
+    except (RuntimeError, TypeError) as error:
         raise _cannot_create(name, path, error) from error
     require_fit(Loaded(net, keys), path, name)
 

@@ -36,6 +36,7 @@ FAMILIES = {
     "CLIPModel": TOWERS,
     "SiglipModel": TOWERS,
 }
+CVT = {"embed_dim": [8, 8, 16], "depth": [1, 2, 3], "num_heads": [1, 1, 2]}
 
 
 @pytest.fixture(scope="module")
@@ -45,10 +46,10 @@ def hf():
 
 @pytest.fixture
 def publish(hf):
-    def save(family="ViTForImageClassification", folder="model"):
+    def save(family="ViTForImageClassification", folder="model", settings=None):
         torch.manual_seed(0)
         kind = getattr(hf, family)
-        model = kind(kind.config_class(**FAMILIES[family])).eval()
+        model = kind(kind.config_class(**settings or FAMILIES[family])).eval()
         model.save_pretrained(folder)
         hf.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
         return model
@@ -136,6 +137,87 @@ def test_weights_that_leave_a_layer_empty_are_refused(publish):
     model.config.save_pretrained("model")
     with pytest.raises(UserError, match=r"weights of model lack encoder\.layer\.2"):
         Backbone.create("model", True, DATA)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_file_of_weights_may_be_the_published_one_or_a_state_dict(publish, family):
+    publish(family)
+    expected = Backbone.create("model", True, DATA).net.hf.state_dict()
+    torch.save(expected, "own.pt")
+    for file in ("model/model.safetensors", "own.pt"):
+        torch.testing.assert_close(Backbone.create("model", file, DATA).net.hf.state_dict(), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_hidden_layers": 1}, "fills 22 of 38 tensors"),
+        ({"num_hidden_layers": 3}, "have no place"),
+        ({"intermediate_size": 8}, "fills 32 of 38 tensors"),
+    ],
+)
+def test_a_file_of_another_model_is_refused(publish, change, message):
+    publish()
+    publish(folder="other", settings=VIT | change)
+    with pytest.raises(UserError, match=message):
+        Backbone.create("model", "other/model.safetensors", DATA)
+
+
+@pytest.mark.parametrize("part", ["encoder.layer.0", "layers.0"])
+def test_a_part_freezes_by_the_name_that_any_version_gives_it(publish, part):
+    publish()
+    model = ImageClassifier(backbone="model", freeze=[part])
+    model.data_spec = DATA
+    model.connect()
+    frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
+    assert len(frozen) == 16
+    assert all(".0." in name for name in frozen)
+
+
+def test_cvt_gives_its_class_token_unless_a_run_has_learned_without_it(publish):
+    model, pixels = publish("CvtForImageClassification", settings=CVT), torch.rand(2, 3, 32, 32)
+    output = model.cvt(2 * pixels - 1)
+    backbone = Backbone.create("model", True, DATA, blueprint=(blueprint := Blueprint())).eval()
+    torch.testing.assert_close(backbone(pixels), output.cls_token_value[:, 0])
+    del blueprint.transformers_models["model"]["config"][huggingface.FEATURE]
+    earlier = Backbone.create("model", True, DATA, blueprint=blueprint).eval()
+    assert earlier.width == output.last_hidden_state.shape[-1]
+    assert str(earlier.net) != str(Backbone.create("model", True, DATA).net)  # which keys the caches
+
+
+@pytest.mark.parametrize("size", [(32, 32), (48, 64)])
+def test_vit_mae_keeps_its_patches_in_their_places(publish, size):
+    publish("ViTMAEModel", settings=VIT)
+    backbone, tokens = Backbone.create("model", True, DataSpec(["a"], size=size)).eval(), []
+    backbone.net.hf.embeddings.register_forward_hook(lambda *call: tokens.append(call[2][0]))
+    pixels = torch.zeros(2, 3, *size)
+    pixels[1, :, :8, 16:24] = 1  # the third patch, and the class token comes first
+    backbone(pixels)
+    assert (tokens[0][0] != tokens[0][1]).any(1).nonzero().tolist() == [[3]]
+
+
+def test_a_vit_mae_that_trains_whole_is_continued(publish, photos):
+    publish("ViTMAEModel", settings=VIT)
+    for epochs in (1, 2):
+        fit("image", photos, f"--model.backbone model --model.pretrained true --trainer.max_epochs {epochs}")
+    assert checkpoint("run")["global_step"] == 12
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"),
+    [
+        ("VideoMAE", "videomae model, which takes clips"),
+        ("VJEPA2", "vjepa2 model, which takes clips"),
+        ("Timesformer", "takes clips"),
+        ("Bert", "no encoder of plain images"),
+        ("ViT", "preprocessor_config.json"),
+    ],
+)
+def test_a_model_that_cannot_be_used_is_refused_with_the_cause(hf, kind, cause):
+    getattr(hf, f"{kind}Config")().save_pretrained("model")
+    with pytest.raises(UserError, match=cause) as refusal:
+        Backbone.create("model", True, DATA)
+    assert "Check the name" not in str(refusal.value)
 
 
 def test_a_folders_code_never_runs(publish, tmp_path):
