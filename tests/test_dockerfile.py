@@ -3,7 +3,8 @@ import re
 from tests.run import REPOSITORY
 
 LEFT_OUT = "dev notebooks"  # for working on the code
-LEFT_OUT += " bench dali"  # for timing other decoders, and tied to one version of CUDA
+LEFT_OUT += " bench"  # for timing other decoders
+LEFT_OUT += " dali"  # tied to one version of CUDA
 
 
 def test_the_image_has_each_extra_that_a_command_may_ask_for():
