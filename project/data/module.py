@@ -271,8 +271,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         def way(found: tuple[Self, Index]) -> tuple[type, set[str]]:
             return type(getattr(found[0], "source", None)), set(found[1].columns)
 
-        listed = list(map(read, paths))
-        for _, alike in groupby(listed, way):
+        for _, alike in groupby([read(path) for path in paths], way):
             copies, indices = zip(*alike, strict=True)
             copies[-1]._use(indices)
             yield copies[-1]

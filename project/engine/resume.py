@@ -156,12 +156,17 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, tuple[Any,
             yield from _differences(*pair, f"{key}.{place}")
         return
     elif not (key in SECTIONS and isinstance(old, dict) and isinstance(new, dict)):
-        if old != new:
+        if _with_text_keys(old) != _with_text_keys(new):
             yield key, tuple(side["class_path"] if is_node(side) else side for side in (old, new))
         return
     for name in new | old:
         if key not in SECTIONS or (name in old and name in new):
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}")
+
+
+def _with_text_keys(value: object) -> object:
+    """As YAML gives a mapping back."""
+    return {str(key): _with_text_keys(v) for key, v in value.items()} if isinstance(value, dict) else value
 
 
 def _are_like_lists(old: object, new: object) -> bool:

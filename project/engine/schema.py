@@ -158,6 +158,8 @@ def in_words(annotation: Any) -> str:
             words += map(str, get_args(option))
         elif item_annotation(option) is not Any:
             words.append(f"a list (each {in_words(item_annotation(option))})")
+        elif get_origin(option) is dict:
+            words.append(f"a mapping (each value {in_words(get_args(option)[1])})")
         else:
             words.append("a class" if accepted_classes(option) else NOUNS.get(option, f"a {option.__name__}"))
     return " or ".join(dict.fromkeys(words))

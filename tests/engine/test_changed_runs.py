@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
+import project
 from tests import make
-from tests.run import TROUBLE, assert_same_run, checkpoint, cli, column, fit, history, scores
+from tests.run import REPOSITORY, TROUBLE, assert_same_run, checkpoint, cli, column, fit, history, scores
 
 MORE = "fit --run_dir run --trainer.max_epochs 3"
 
@@ -151,3 +152,9 @@ def test_a_damaged_best_checkpoint_is_restored_or_named_as_lost(photos, keep):
     else:
         assert "of step 6, is lost" in result.err
     assert "val/acc" in scores("run", "--trust tests.parts")
+
+
+def test_a_mapping_from_python_equals_its_saved_form(scenes):
+    keys = {"data.root": scenes, "data.mask_values": {0: 0, 1: 1, 2: 2}}
+    project.fit(REPOSITORY / "tests/configs/segmentation.yaml", keys, run_dir="run")
+    assert "mask_values" not in cli(MORE).out
