@@ -30,7 +30,7 @@ PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | 
         */callbacks/profile.py */tar_shards.py */metadata.py */path_list.py */voc.py */cityscapes.py
         */studies/* */sweep.py */cli/compare.py */cli/lr_find.py docs/sweeps.md notebooks/best_model.ipynb
         */baseline.py */intervals.py */tta.py */explain.py */twins.py */projector.py */huggingface.py
-        *configs/strong.yaml""",
+        */ensemble.py */renames.py *configs/strong.yaml""",
 }
 PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
 # Further words that only make sense beside a file: its libraries, its format, its command.

@@ -18,6 +18,7 @@ from project.core.checkpoint import FORMAT_VERSION, data_state, load_weights, re
 from project.core.construct import Recorded, construct, describe, is_node
 from project.core.errors import UnreadableError, UserError, require, some
 from project.core.protocols import Checkpoint, callbacks_of, datamodule_of
+from project.core.renames import ReorderOptimizers, record_names, under_present_names
 from project.core.roles import Roles
 from project.core.sync_batchnorm import keep_activations_in_sync
 from project.core.text import plain_label
@@ -100,6 +101,7 @@ class Task(Recorded, pl.LightningModule):
         self.scorekeeper = Scorekeeper()
         self._helpers = [_Keeper(self), self.freezing, self.optimizer_settings, self.scorekeeper]
         self._helpers += [Calibration(self.class_layer)] if calibrate else []
+        self._helpers.append(ReorderOptimizers())
         self._classes = [str(n) for n in range(classes)] if isinstance(classes, int) else classes
         self.blueprint = Blueprint()
         self.built = self._has_seen_a_batch = False
@@ -210,6 +212,7 @@ class Task(Recorded, pl.LightningModule):
     ) -> Self:
         """Become the checkpoint's net. A size or a frame rate that `data` asks for beats the stored one."""
         self._take_shape(checkpoint, data, training)
+        checkpoint = checkpoint | under_present_names(self, checkpoint)
         if not training:
             checkpoint = checkpoint | {"state_dict": self._weights_for_use(checkpoint)}
         load_weights(self, checkpoint)
@@ -245,6 +248,7 @@ class Task(Recorded, pl.LightningModule):
         """Take another run's weights. The class layer stays fresh unless the classes are the same."""
         self.blueprint, self.skip_download = replace(_blueprint(checkpoint), format_1=False), True
         self.connect(data)
+        checkpoint = checkpoint | under_present_names(self, checkpoint)
         same_classes = checkpoint.get("data_spec", {}).get("classes") == self.data_spec.classes
         own, theirs = self.state_dict(), checkpoint["state_dict"]
         taken = {
@@ -367,6 +371,7 @@ class Task(Recorded, pl.LightningModule):
             data.load_state_dict(data_state(checkpoint))
         self._take_shape(checkpoint, data, training)
         self.connect(data)
+        checkpoint |= under_present_names(self, checkpoint)
         if training:
             self.freezing.prepare_for_training(self)
         else:
@@ -405,6 +410,7 @@ def _describe_in(checkpoint: Checkpoint, task: Task) -> None:
     checkpoint["format_version"] = FORMAT_VERSION
     checkpoint["model"], checkpoint["data"] = describe(task), describe(datamodule_of(task.trainer))
     checkpoint |= {name: asdict(getattr(task, name)) for name in ("data_spec", "input_spec", "blueprint")}
+    checkpoint |= record_names(task)
 
 
 def _blueprint(checkpoint: Checkpoint) -> Blueprint:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from project import Predictor, UserError
 from project.data.images import evaluation_view
@@ -161,6 +162,25 @@ def test_a_file_of_another_model_is_refused(publish, change, message):
     publish(folder="other", settings=VIT | change)
     with pytest.raises(UserError, match=message):
         Backbone.create("model", "other/model.safetensors", DATA)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [("ViTForImageClassification", VIT), ("Dinov2Model", VIT | {"use_swiglu_ffn": True})],
+)
+def test_a_run_with_the_names_of_the_first_version_opens(publish, photos, family, settings):
+    """Those are the names of the published file."""
+    publish(family, settings=settings)
+    options = "--model.backbone model --model.pretrained true --model.freeze true --trainer.max_epochs 1"
+    run = fit("image", photos, f"{options} --data.image_size 32").folder
+    old = checkpoint(run)
+    del old["published_names"]
+    weights = {key: value for key, value in old["state_dict"].items() if ".hf." not in key}
+    for key, value in load_file("model/model.safetensors").items():
+        if not key.startswith("classifier."):
+            weights[f"backbone.net.hf.{key.removeprefix('vit.')}"] = value
+    torch.save(old | {"state_dict": weights}, "old.ckpt")
+    assert Predictor("old.ckpt", "cpu")(photos / "red") == Predictor(run, "cpu")(photos / "red")
 
 
 @pytest.mark.parametrize("part", ["encoder.layer.0", "layers.0"])
