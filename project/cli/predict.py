@@ -13,11 +13,11 @@ from project.core.checkpoint import read_checkpoint, trusting
 from project.core.errors import SharedError, require, require_range
 from project.core.files import atomic, expand, output_path
 from project.core.launch import torchrun_shape
+from project.core.sweep import best_checkpoints
 from project.data.module import DataModule
 from project.data.sampler import Sharding
 from project.engine.load import Loaded
 from project.models.task import Task
-from project.studies.ensemble import best_checkpoints
 from project.tools.explain import Explainer
 from project.tools.needs import as_data_module, as_task, as_timeline_model, members_of
 from project.tools.predictions import PredictionWriter

@@ -15,6 +15,7 @@ from pytorch_lightning.plugins.io import CheckpointIO
 
 from project.core.errors import UserError, require
 from project.core.files import FORMATS, expand, write_atomically
+from project.core.sweep import only_checkpoint
 from project.core.trust import trust_options, within
 
 FORMAT_VERSION = 2
@@ -28,6 +29,7 @@ class DamagedCheckpointError(UserError):
 def find_checkpoint(path: str | Path) -> Path:
     """The file that `path` means. A run folder means its best checkpoint, or else its last."""
     path = expand(path)
+    path = only_checkpoint(path)
     if not path.is_dir():
         require(path.is_file(), f"There is no checkpoint at {path}.")
         return path

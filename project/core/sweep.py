@@ -37,3 +37,18 @@ def best_checkpoints(path: str | Path | None) -> list[Path]:
     runs = best_runs(folder)
     require(runs, f"No trial of the sweep in {folder} has ended. Its command continues it.")
     return [run / LAST for run in runs]
+
+
+def only_checkpoint(path: Path) -> Path:
+    """For what takes one model. A path that is no sweep's folder stays as it is."""
+    first, *others = best_checkpoints(path) or [path]
+    require(
+        not others,
+        f"{path} is a sweep, whose best trial has {1 + len(others)} runs. Name one of them, such as "
+        f"{first.parent.parent}, or train one model with fit --config {path / 'best.yaml'}.",
+    )
+    return first
+
+
+def require_no_sweep(folder: Path) -> None:
+    require(not is_sweep(folder), f"run_dir: {folder} is a sweep's folder. Name another.")

@@ -17,6 +17,7 @@ from typing import Any, TextIO
 
 from project.core.errors import UserError, require, some
 from project.core.files import PARTIAL_SUFFIX, to_utf8, write_atomically, writing
+from project.core.sweep import require_no_sweep
 from project.engine.config import PACKAGE_FOLDER
 
 LOCK = ".lock"
@@ -39,6 +40,7 @@ def new_run_dir(parent: Path, name: str, reserve: bool) -> Path:
 def require_own(folder: Path) -> None:
     """Refuse a folder that holds anything but a run."""
     require(folder.is_dir() or not folder.exists(), f"run_dir: {folder} is a file, not a folder.")
+    require_no_sweep(folder)
     if folder.is_dir() and not (folder / LOCK).exists() and not (folder / "source" / "versions.txt").exists():
         others = sorted(path.name for path in folder.iterdir() if not BYSTANDERS.fullmatch(path.name))
         require(

@@ -48,3 +48,12 @@ class Ensemble(Task):
 
     def as_batch(self, batch: Batch | Sequence[Tensor] | Tensor) -> Batch:
         return self.members[0].as_batch(batch)
+
+
+def mean_of(tasks: Sequence[Task]) -> Task:
+    """Of tasks that are ready to predict."""
+    if len(tasks) == 1:
+        return tasks[0]
+    (mean := Ensemble(tasks)).connect()
+    mean.top_k = tasks[0].top_k
+    return mean.to(tasks[0].device).eval()

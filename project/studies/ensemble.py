@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from project.core.errors import require
-from project.core.sweep import best_checkpoints as best_checkpoints
 from project.engine.config import Layer
 from project.engine.load import Loaded, load
 from project.models.ensemble import Ensemble

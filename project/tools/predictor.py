@@ -15,8 +15,10 @@ from project.core.checkpoint import read_checkpoint
 from project.core.construct import construct
 from project.core.errors import UnreadableError, require, require_range
 from project.core.files import expand
+from project.core.sweep import best_checkpoints
 from project.data.module import DataModule
 from project.engine.load import stored_parts
+from project.models.ensemble import mean_of
 from project.models.objectives import Row
 from project.tools.needs import as_data_module, as_task, as_timeline_model
 from project.tools.tta import average_views
@@ -49,21 +51,27 @@ class Predictor:
         min_seconds: float = 0.0,  # the least length of a segment  # needs: video
     ) -> None:
         require_range("top_k", top_k, 1)
-        contents = read_checkpoint(checkpoint)
-        with torch.random.fork_rng(devices=[]):  # the first weights are not drawn from the caller's numbers
-            parts = construct(stored_parts(contents, trust), trust)
-            require("model" in parts, f"{checkpoint} does not say which model it holds.")
-            self.model = as_task(parts["model"], "Predictor")
-            self.data = as_data_module(parts.get("data"), "Predictor")
-            self.model.restore(contents, self.data)
-        self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
-        self.model.top_k = top_k
-        if tta:  # needs: full
-            average_views(self.model, contents)
-        if timeline or min_seconds or clip_seconds is not None:  # needs: video
-            as_timeline_model(self.model).predict_timelines(clip_seconds, min_seconds)
-        self.model.freezing.use_fast_copies(self.model.device)
-        self.model.on_predict_start()
+        paths: Sequence[str | Path] = [checkpoint]
+        paths = best_checkpoints(checkpoint) or paths
+        tasks = []
+        for path in paths:
+            contents = read_checkpoint(path)
+            with torch.random.fork_rng(devices=[]):  # the first weights leave the caller's numbers alone
+                parts = construct(stored_parts(contents, trust), trust)
+                require("model" in parts, f"{checkpoint} does not say which model it holds.")
+                self.model = as_task(parts["model"], "Predictor")
+                self.data = as_data_module(parts.get("data"), "Predictor")
+                self.model.restore(contents, self.data)
+            self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+            self.model.top_k = top_k
+            if tta:  # needs: full
+                average_views(self.model, contents)
+            if timeline or min_seconds or clip_seconds is not None:  # needs: video
+                as_timeline_model(self.model).predict_timelines(clip_seconds, min_seconds)
+            self.model.freezing.use_fast_copies(self.model.device)
+            self.model.on_predict_start()
+            tasks.append(self.model)
+        self.model = mean_of(tasks)
 
     @property
     def classes(self) -> list[str]:

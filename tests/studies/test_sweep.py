@@ -18,7 +18,7 @@ from project.spec import DataSpec
 from project.studies import workers
 from project.studies.space import Range, draw, read_axis
 from tests import make
-from tests.run import TROUBLE, cli, read_csv, read_json, tiny
+from tests.run import TROUBLE, checkpoint, cli, read_csv, read_json, tiny
 
 PLAIN = "--model tests.plain.Regression --data tests.plain.LineData --trainer.max_epochs 1"
 PLAIN += " --trainer.accelerator cpu --trainer.logger false"
@@ -243,3 +243,27 @@ def test_explain_names_a_run_that_works(swept, photos):
     refusal = cli(f"{line} --ckpt_path {swept[0]}", 1).err
     cli(f"{line} {re.search('--ckpt_path [^,]+', refusal)[0]}")
     assert Path("why/0.explained.png").exists()
+
+
+@pytest.mark.parametrize("tta", [False, True])
+def test_a_predictor_averages_the_folds_too(swept, photos, tta):
+    def chances(path):
+        (row,) = project.Predictor(path, "cpu", top_k=3, tta=tta)(photos / "red/0.png")
+        cells = list(row.values())
+        return [chance for _, chance in sorted(zip(cells[1::2], cells[2::2], strict=True))]
+
+    each = [chances(path) for path in swept[0].glob("trial_001/*/checkpoints/last.ckpt")]
+    assert chances(swept[0]) == pytest.approx(np.mean(each, 0), abs=1e-5)
+
+
+def test_what_needs_one_model_takes_the_only_run_or_names_one(swept):
+    assert (
+        "such as " + str(swept[0] / "trial_001/fold_0_seed_0")
+        in cli(f"fit {PLAIN} --init_from {swept[0]}", 1).err
+    )
+    cli(f"sweep {PLAIN} --run_dir s --vary model.lr=1e-6,0.1")
+    cli(f"fit {PLAIN} --init_from s --model.lr 0 --run_dir run")
+    torch.testing.assert_close(
+        checkpoint("run")["state_dict"], checkpoint("s/trial_001/seed_0")["state_dict"]
+    )
+    assert "is a sweep's folder" in cli(f"fit {PLAIN} --run_dir s", 1).err
