@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from unicodedata import normalize
 
 from project.core.errors import complain, require, some
 from project.data.index import SPLITS, Index, Rows
@@ -37,9 +38,11 @@ def warn_of_odd_classes(classes: list[str], train_counts: Rows, all_counts: Rows
         log.warning(f"These classes are only in val or test, so they cannot be learned: {some(untrained)}.")
     alike = defaultdict(list)
     for name in classes:
-        alike["".join(name.casefold().split())].append(repr(name))
+        alike["".join(normalize("NFKC", name).casefold().split()).rstrip(".")].append(repr(name))
     if twins := [" and ".join(names) for names in alike.values() if len(names) > 1]:
-        log.warning(f"These classes differ only in case or spaces, and are kept apart: {some(twins)}.")
+        log.warning(
+            f"These classes differ only in case or spaces, or by a full stop, and are kept apart: {some(twins)}."
+        )
 
 
 def warn_of_shared_groups(index: Index) -> None:

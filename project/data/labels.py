@@ -66,7 +66,8 @@ def _tags_from_text(index: Index) -> Index:
     starts, counts = (counts.cumsum() - counts)[index.labels], counts[index.labels]
     rows = np.arange(len(index)).repeat(counts)
     columns = listed[np.arange(len(rows)) + (starts - (counts.cumsum() - counts)).repeat(counts)]
-    rows, columns = np.divmod(np.unique(rows * len(names) + columns), max(len(names), 1))  # without repeats
+    cells = np.sort(rows * len(names) + columns)
+    rows, columns = np.divmod(cells[np.diff(cells, prepend=-1) > 0], max(len(names), 1))  # without repeats
     marks = np.zeros((len(index), len(names)), bool)
     marks[rows, columns] = True
     return _with_tags(index, names, marks, rows, columns)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 
 from project.core.errors import UserError, some
 from project.core.text import plain_label
@@ -11,6 +12,7 @@ from project.data.table import parse_number
 MARKS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 MINUS = "-1"  # no, in a column that has no other way of saying so
 MOST_NAMED = 4  # columns with more kinds of other cells hold no marks
+BLOCK_ROWS = 256  # counting a column of a block at once is faster than counting rows
 TagValues = Mapping[str, bool]  # what other cells mean, by their `spelling`
 
 
@@ -45,10 +47,14 @@ def read_marks(
     """What each cell of these columns means. Each row comes with its place, for messages."""
     counts: Counter[tuple[str, str]] = Counter()
     first: dict[tuple[str, str], str] = {}
-    for place, cells in rows:
-        counts.update(zip(headings, cells, strict=True))
-        if len(counts) > len(first):
-            first |= {pair: place for pair in zip(headings, cells, strict=True) if pair not in first}
+    remaining = iter(rows)
+    while block := list(islice(remaining, BLOCK_ROWS)):
+        places, cells = zip(*block, strict=True)
+        for heading, column in zip(headings, zip(*cells, strict=True), strict=True):
+            for cell, count in Counter(column).items():
+                counts[heading, cell] += count
+                if (heading, cell) not in first:
+                    first[heading, cell] = places[column.index(cell)]
     known = {**MARKS, **tag_values}
     with_no = {
         heading for heading, cell in counts if spelling(cell) != MINUS and not known.get(spelling(cell))

@@ -164,7 +164,7 @@ def _find_header(path: Path, expected: Sequence[str]) -> tuple[str, int, list[st
         (delimiter, line_number, cells)
         for delimiter in DELIMITERS
         for line_number, cells in islice(read_rows(path, delimiter), HEADER_WITHIN)
-        if all(_places(cells, name) for name in expected)
+        if expected and all(_places(cells, name) for name in expected)
     ]
     if found:  # the widest, since a title such as "Images" can pass for a header of one column
         return max(found, key=lambda candidate: (len(candidate[2]), -candidate[1]))

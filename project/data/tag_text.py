@@ -47,12 +47,12 @@ def _split(texts: Sequence[str], separators: str) -> tuple[list[list[str]], str]
     plain = "\n".join(bare.get(line, line) for line in lines if line not in literal)
     separator = next((mark for mark in separators if mark in plain), "")
 
-    def items(line: str) -> list[str]:
-        return literal[line] if line in literal else bare.get(line, line).split(separator or "\n")
+    def items(text: str) -> list[str]:
+        if "\n" in text:
+            return [item for line in text.splitlines() for item in items(line)]
+        return literal[text] if text in literal else bare.get(text, text).split(separator or "\n")
 
-    found = [
-        [tag for line in text.splitlines() for item in items(line) if (tag := item.strip())] for text in texts
-    ]
+    found = [list(filter(None, map(str.strip, items(text)))) for text in texts]
     return found, separator
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from project import UserError
 from project.data import Index
-from project.data.checks import require_variety
+from project.data.checks import require_variety, warn_of_odd_classes
 from project.data.labels import as_kind, warn_of_other_kind
 from project.data.splits import assign_splits
 from tests import make
@@ -202,6 +202,11 @@ def test_joined_lists_keep_each_tag_under_its_name():
 def test_classes_that_look_like_another_kind_get_a_warning(caplog, labels, kind):
     warn_of_other_kind(labelled(labels))
     assert re.findall(r"--data.label_kind (\w+)", caplog.text) == ([kind] if kind else [])
+
+
+def test_classes_that_are_typed_a_little_differently_get_a_warning(caplog):
+    warn_of_odd_classes(["red", "Red.", "\uff52ed", "1.5", "15"], np.ones(5), np.ones(5))
+    assert caplog.text.endswith("kept apart: 'red' and 'Red.' and '\uff52ed'.\n")
 
 
 def test_the_warnings_remedy_works_for_folders_named_by_numbers():  # needs: image

@@ -79,6 +79,12 @@ def test_a_count_is_skipped_and_names_above_marks_are_their_tags(header, separat
     assert read("list.txt", label_kind="tags", label_columns=["2", "3"]).classes == ["2", "3"]
 
 
+def test_names_that_do_not_fit_their_columns_are_refused():
+    touch("a.jpg")
+    with pytest.raises(UserError, match="row 2: 4 names stand above 2 numbers"):
+        read(write("list.txt", "1", "leaf rust black spot", "a.jpg 1 -1"), label_kind="tags")
+
+
 def test_a_header_is_known_by_more_than_its_first_word():
     touch("image 1.jpg", "b.jpg")
     assert labels(read(write("list.txt", "image 1.jpg x", "b.jpg y"))) == {"image 1.jpg": "x", "b.jpg": "y"}

@@ -92,6 +92,14 @@ def test_rival_columns_are_named_with_the_setting_that_decides(header, row, key,
         read("list.csv", **{key: "z"})
 
 
+def test_a_named_column_shows_the_header_and_a_numbered_one_does_not():
+    touch("1.jpg", "7.jpg")
+    table = write("list.csv", "Files,Findings", "scan,dx", "1,2", "7,3")
+    assert labels(read(table, label_columns=["dx"])) == {"1.jpg": "2", "7.jpg": "3"}
+    table = write("list.csv", "scan,dx", "1,2", "7,3")
+    assert labels(read(table, path_column="1", label_columns=["2"])) == {"1.jpg": "2", "7.jpg": "3"}
+
+
 def test_tags_stay_text_and_may_be_none_or_spread_over_rows():
     touch("a.jpg", "b.jpg")
     index = read(write("list.csv", "id,tags", "a,rust spot", "b,", "a,mould"), label_kind="tags")

@@ -68,7 +68,7 @@ def label_columns(table: Table, taken: Sequence[int], tag_values: TagValues) -> 
         return [place]
     places = free_columns(table, taken)
     require(places, needs_header(table, ["path", "label"]))
-    cells = (cell for _, row in table.select(places) for cell in row)
+    cells = (cell for _, row in table.select(places) for cell in set(row))
     require(
         len(places) == 1 or all(is_mark(cell) or spelling(cell) in ("", *tag_values) for cell in cells),
         f"{table.path}: the labels could be under {some([table.header[place] for place in places], 20)}. "

@@ -4,13 +4,12 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cache
 from pathlib import Path
 from posixpath import normpath
 
 from project.core.errors import require
 from project.data.folders import MASKS_FOLDER, FileKind, split_in
-from project.data.sources.search import FileSearch, Way
+from project.data.sources.search import FileSearch, Way, split_of_folder
 
 # Tables in a folder of such a name describe its neighbours.
 TABLES_FOLDER = re.compile(r"(annotation|meta|metadata|list|label|split)s?$", re.IGNORECASE)
@@ -105,12 +104,7 @@ def _folder_name(folder: Path | str) -> str:
 
 
 def _split_of(name: str) -> str | None:
-    return _split_of_folder(name.rpartition("/")[0])
-
-
-@cache
-def _split_of_folder(folder: str) -> str | None:
-    return next(filter(None, (split_in(part)[0] for part in folder.split("/"))), None)
+    return split_of_folder(name.rpartition("/")[0])
 
 
 def find_file(folder: str, written: str) -> str | None:

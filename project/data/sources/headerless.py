@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from project.core.errors import require
 from project.data.folders import FileKind
 from project.data.marks import is_mark
 from project.data.sources.finder import FileFinder
@@ -58,22 +59,27 @@ def _first_lines(path: Path) -> Lines:
 def _header(lines: Lines, files: FileFinder) -> list[str] | None:
     """The fields' names in a header that a table's reader cannot take: with spaces, or none for the paths."""
     (_, first), *rest = lines
-    if not rest or not _names_file(rest[0][1], files):
+    delimiters = [len(re.findall(f"[{DELIMITERS}]", line)) for _, line in lines[:2]]
+    if not rest or delimiters[0] >= max(delimiters[1], 1) or not _names_file(rest[0][1], files):
         return None
     _learn(rest, files)
     entries = [_entry(*line, files) for line in rest]
     width, fields = len(entries[0].fields), [field for entry in entries for field in entry.fields]
-    if re.search(f"[{DELIMITERS}]", first):
+    if delimiters[0]:
         names = _fields(first, entries[0].separator)
         return names if len(names) == width > 1 and all(map(is_mark, fields)) else None
     words = first.split()
     names = words[len(words) - width :] if len(words) - width in (0, 1) else []
-    is_above_numbers = (
-        names and all(map(_NUMBER.fullmatch, fields)) and not any(map(_NUMBER.fullmatch, words))
+    if is_heading(words[0], "path") or is_heading(words[-1], "label"):
+        return names
+    if not fields or not all(map(_NUMBER.fullmatch, fields)) or any(map(_NUMBER.fullmatch, words)):
+        return None
+    require(
+        names or entries[0].separator != " ",
+        f"{files.table}, row {lines[0][0]}: {len(words)} names stand above {width} numbers. Give each "
+        "column a name without spaces, or remove this row.",
     )
-    return (
-        names if is_above_numbers or is_heading(words[0], "path") or is_heading(words[-1], "label") else None
-    )
+    return names or None
 
 
 def _names_file(line: str, files: FileFinder) -> bool:

@@ -38,8 +38,12 @@ class Manifest(Source):
             root.suffix.lower() in TABLE_SUFFIXES,
             f"{root} is neither a folder nor a CSV file. Save a table as CSV; unpack an archive.",
         )
-        expected = [self.settings.path_column or "path", *(self.settings.label_columns or ["label"])]
-        return Listing(open_table(root, expected), self.kind, self.settings).index()
+        paths, labels = self.settings.path_column, self.settings.label_columns or []
+        named = [heading for heading in (paths, *labels) if heading and not heading.isdecimal()]
+        table = open_table(root, [*named, *([] if paths else ["path"]), *([] if labels else ["label"])])
+        if not all(map(table.has, named)):  # the other headings are unknown, and a title has passed for them
+            table = open_table(root, named)
+        return Listing(table, self.kind, self.settings).index()
 
 
 def read_inputs(path: Path, kind: FileKind, settings: TableSettings | None = None) -> Index:

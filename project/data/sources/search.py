@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -96,7 +96,13 @@ def _parts(written: str) -> list[str]:
 
 def _split_before(parts: list[str], count: int) -> str | None:
     """That of the folder before the last `count` parts."""
-    return split_in(parts[-count - 1])[0] if len(parts) > count else None
+    return split_of_folder(parts[-count - 1]) if len(parts) > count else None
+
+
+@cache
+def split_of_folder(folder: str) -> str | None:
+    """The first split that is named on its path."""
+    return next(filter(None, (split_in(part)[0] for part in folder.split("/"))), None)
 
 
 def _ids(name: str, word: int) -> Iterator[str]:

@@ -92,7 +92,7 @@ class TarShards(Source):
         if len(headings) == 1 and names.is_file():
             return {"labels": _named(names, texts, kind == "tags")}
         if len(headings) == 1 and not (kind == "tags" and is_one_tag(texts, tag_values)):
-            return {"labels": texts}
+            return {"labels": texts, "classes": [*dict.fromkeys(texts)] if kind == "tags" else None}
         marks = read_marks(root, headings, zip((m.name for m in members), cells, strict=True), tag_values)
         return {"classes": headings, "values": np.array([[marks[cell] for cell in own] for own in cells])}
 

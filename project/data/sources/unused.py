@@ -49,7 +49,8 @@ class UnusedIds:
             not group_column or (index.groups != b"").any(),
             f"data.group_column: {index.roots[0]} has nothing under {group_column!r}. {has}",
         )
-        files = [os.path.normpath(index.path(row)) for row in range(len(index) if ids else 0)]
+        rows = range(len(index) if ids else 0)
+        files = [os.path.normpath(os.path.join(index.folder(row), index.name(row))) for row in rows]
         for heading, known in ids.items():
             if None not in known.values():
                 _warn_if_divided(index, heading, [known.get(file) or "" for file in files])
