@@ -14,7 +14,7 @@ from types import ModuleType
 log = logging.getLogger(__name__)
 FEW = 3  # more errors of one cause are told as one
 # A message about one row or file begins with it. The rest, without its names and numbers, is the cause.
-_SUBJECT = re.compile(r"(?:(.+?), (?=rows? \d))?(rows? \d+(?: and \d+)?|.+?\.\w+(?=[: ])|\S*)")
+_SUBJECT = re.compile(r"(?:(.+?), (?=rows? \d))?(rows? \d+(?: and \d+)?|.+?\.[^\W\d]\w*(?=[: ])|\S*)")
 _DETAILS = re.compile(r"'[^']*'|\S+\.\w\S*|\d+")
 
 
@@ -110,7 +110,7 @@ def _split(message: str) -> tuple[str, tuple[str, str]]:
     """The row or file that a message is about, and its cause."""
     match = _SUBJECT.match(message)
     assert match
-    return match[2], (match[1] or "", _DETAILS.sub("", message[match.end() :]))
+    return match[2], (match[1] or "", _DETAILS.sub("", message[match.end() :][:1000]))
 
 
 def require(condition: object, message: str) -> None:

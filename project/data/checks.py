@@ -41,7 +41,8 @@ def warn_of_odd_classes(classes: list[str], train_counts: Rows, all_counts: Rows
         alike["".join(normalize("NFKC", name).casefold().split()).rstrip(".")].append(repr(name))
     if twins := [" and ".join(names) for names in alike.values() if len(names) > 1]:
         log.warning(
-            f"These classes differ only in case or spaces, or by a full stop, and are kept apart: {some(twins)}."
+            "These classes differ only in case or spaces, or by a full stop, and are kept apart: "
+            f"{some(twins)}."
         )
 
 

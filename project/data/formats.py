@@ -60,6 +60,7 @@ FORMATS = [
     Format("annotations in XML", NESTED.way_out, ".xml .eaf"),
     Format("an archive", "Unpack it, and name the folder.", ".zip .7z .rar"),
 ]
+SUFFIXES = frozenset(suffix for known in FORMATS for suffix in known.suffixes.split())
 
 
 def by_name(names: Iterable[str]) -> Format | None:

@@ -49,10 +49,10 @@ def test_letter_case_counts_unless_nothing_is_found_with_it():
 
 
 @pytest.mark.parametrize("name", ["{}_000010.jpg", "v_{}.jpg", "0a1f-img-{} (1).jpg"])
-@pytest.mark.parametrize("lines", [("id,label", "-a_b,x", "12,y"), ("12 y", "-a_b x")])
-def test_a_file_is_found_by_a_name_that_holds_its_id(name, lines):
+def test_a_file_is_found_by_a_name_that_holds_its_id(name):
     touch(*(name.format(own) for own in ("-a_b", "12", "123")))
-    assert labels(read(write("list.csv", *lines))) == {name.format("-a_b"): "x", name.format("12"): "y"}
+    table = write("list.csv", "id,label", "-a_b,x", "12,y")
+    assert labels(read(table)) == {name.format("-a_b"): "x", name.format("12"): "y"}
 
 
 def test_an_id_must_be_in_one_name_and_in_the_place_of_the_others():

@@ -9,6 +9,7 @@ from project import UserError
 from project.data import ImageData
 from project.data.images import IMAGES
 from project.data.sources.manifest import read_inputs
+from project.tasks.video.decoding import read_timing
 from tests.data.listed import labels, read, touch, write
 
 
@@ -35,6 +36,14 @@ def test_so_are_inputs_and_the_files_of_a_table_of_ids():
         read_inputs(Path("scans"), IMAGES)
     with pytest.raises(UserError, match="DICOM"):
         read(write("train.csv", "patient,target", "a,0", "b,1"))
+    touch("labels.xlsx")
+    with pytest.raises(UserError, match=r"--data\.file_root changes that\.$"):
+        read(write("train.csv", "path,target", "c,0"))
+
+
+def test_a_video_in_another_format_is_named():
+    with pytest.raises(UserError, match=r"take\.eaf holds annotations in XML"):
+        read_timing(write("take.eaf", "<ANNOTATION_DOCUMENT/>"))
 
 
 @pytest.mark.parametrize("skips", [False, True])

@@ -8,7 +8,7 @@ from project import UserError
 from project.data import ImageData
 from tests import make
 from tests.data.listed import touch, write
-from tests.run import cli, fit, read_json
+from tests.run import cli, fit, read_csv, read_json
 
 TAGS = "--data.label_kind tags --trainer.max_steps 1"
 
@@ -75,6 +75,12 @@ def test_a_table_that_lacks_a_tags_column_is_refused_wherever_it_is_scored():
     ):
         assert "short.csv has no column for the tags b; it has r, g" in result.err
     cli(f"test --ckpt_path run --data.root {table('whole', 'bgr')}")
+
+
+def test_a_model_of_one_tag_trains_and_predicts():
+    assert "Tags        1: r" in fit("image", table("train", "r"), TAGS).out
+    cli("predict --ckpt_path run --input train.csv")
+    assert list(read_csv("predictions.csv")[0]) == ["path", "label", "r"]
 
 
 def test_a_run_keeps_its_tag_values_and_groups():

@@ -104,6 +104,23 @@ def test_a_path_after_another_field_is_refused(first, message):
         read(write("images.txt", f"{first[0]} cat/a.jpg", f"{first[1]} dog/b.jpg"))
 
 
+def test_a_list_finds_its_files_as_a_table_does():
+    touch("clips/v_a1_05.avi", "clips/v_b2_07.avi")
+    expected = {"clips/v_a1_05.avi": "x", "clips/v_b2_07.avi": "y"}
+    assert labels(read(write("list.txt", "a1 x", "b2 y"), CLIPS)) == expected
+    assert (
+        labels(read(write("list.txt", "/my disk/clips/v_a1_05.avi x", "/my disk/clips/v_b2_07.avi y"), CLIPS))
+        == expected
+    )
+
+
+@pytest.mark.parametrize("kind", ["class", "tags"])
+def test_times_after_a_video_are_refused(kind):
+    touch("a1.avi")
+    with pytest.raises(UserError, match=r"labels with times.*path,start,end,label"):
+        read(write("hop.txt", "a1  0.1 1.0"), CLIPS, label_kind=kind)
+
+
 def test_a_header_with_digits_is_a_header():
     touch("a.jpg"), write("list.csv", "id,0,1", "a,0,1")
     assert not PathList(IMAGES, TableSettings()).recognises(Path("list.csv"))

@@ -51,14 +51,11 @@ def _why_no_files(table: Table, files: FileFinder) -> str:
     cells = list(chain.from_iterable(map(table.examples, range(len(table.header)))))
     if any(map(formats.is_nested, cells)):
         return formats.NESTED.refusal(table.path)
-    noun, lacks = files.kind.noun, needs_header(table, ["path", "label"])
-    if (other := next((cell for cell in cells if formats.by_name([cell])), "")) and not _unread(files):
-        return (
-            f"{table.path} names files such as {other!r}. Name the {noun} instead, in a column called path."
-        )
+    if unread := files.search.why_unread(cells):
+        return f"None of the columns of {table.path} names {files.kind.noun}.{unread}"
     return (
-        f"{lacks} None of its columns names {noun} in or below {files.start}. "
-        f"If they lie elsewhere, set --data.file_root.{_unread(files)}"
+        f"{needs_header(table, ['path', 'label'])} None of its columns names {files.kind.noun} in or below "
+        f"{files.start}. If they lie elsewhere, set --data.file_root."
     )
 
 
@@ -115,16 +112,7 @@ def not_one_file(written: str, names: list[str], files: FileFinder) -> str:
             f"{written!r} could be {' or '.join(sorted(names)[:3])}. "
             "Name the folder with --data.file_root, or write whole paths."
         )
-    where = (
-        f"It was looked for below {os.path.normpath(files.search.top)}"
-        if files.way
-        else f"Paths start at {files.start}"
-    )
-    remedy = _unread(files) or f" {where}; --data.file_root changes that."
-    return f"there is no file {written!r}.{remedy}"
-
-
-def _unread(files: FileFinder) -> str:
-    """Where a search has met no samples, but files of another format."""
-    known = files.search.unread_format
-    return f" {known.refusal(files.start)}" if known else ""
+    top = os.path.normpath(files.search.top)
+    where = f"It was looked for below {top}" if files.way else f"Paths start at {files.start}"
+    unread = files.search.why_unread([written])
+    return f"there is no file {written!r}. {where}; --data.file_root changes that.{unread}"

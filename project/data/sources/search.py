@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import product
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class FileSearch:
 
     def __init__(self, top: str, kind: FileKind) -> None:
         self.top, self.kind = top, kind
-        self.unread_format: formats.Format | None = None  # of most files, if the search has met such
+        self._others: dict[str, str] = {}  # the files in formats that are not read, by their stems
         self._tables: dict[tuple[int, bool, int | None], dict[str, list[str]]] = {}
 
     def choose_way(self, examples: Sequence[str]) -> Way | None:
@@ -59,6 +59,11 @@ class FileSearch:
             return [name for name in names if _split_before(name.split("/"), len(end)) in (None, split)]
         return names
 
+    def why_unread(self, cells: Iterable[str]) -> str:
+        """A further sentence, if the search has met a cell's file in a format that is not read."""
+        file = next(filter(None, (self._others.get(_bare(_parts(cell)[-1])) for cell in cells)), "")
+        return f" {known.refusal(file)}" if (known := formats.by_name([file])) else ""
+
     def _table(self, depth: int, any_case: bool, word: int | None) -> dict[str, list[str]]:
         if (table := self._tables.get((depth, any_case, word))) is None:
             table = self._tables[depth, any_case, word] = defaultdict(list)
@@ -75,7 +80,7 @@ class FileSearch:
 
     @cached_property
     def _samples(self) -> list[str]:
-        found, others = [], Counter[str]()
+        found = []
         for folder, folders, files in os.walk(self.top, followlinks=True):
             place = os.path.join(folder, "").removeprefix(self.top).replace(os.sep, "/")
             folders[:] = sorted(name for name in folders if not is_litter(name) and place.count("/") < DEPTH)
@@ -84,14 +89,18 @@ class FileSearch:
             for name in files:
                 if self.kind.stem(name) != name:
                     found.append(place + name)
-                else:
-                    others[suffix_of(name.removesuffix(".gz"))] += 1
-        self.unread_format = formats.by_name(end for end, count in others.items() if count > len(found))
+                elif suffix_of(name.removesuffix(".gz")) in formats.SUFFIXES:
+                    self._others[_bare(name)] = os.path.normpath(os.path.join(folder, name))
         return found
 
 
 def _parts(written: str) -> list[str]:
     return plain_label(written).strip().replace("\\", "/").removeprefix("./").strip("/").split("/")
+
+
+def _bare(name: str) -> str:
+    stem, suffix = os.path.splitext(name.lower().removesuffix(".gz"))
+    return stem if suffix[1:2].isalpha() else stem + suffix  # an id such as 1.2.840 has no extension
 
 
 def _split_before(parts: list[str], count: int) -> str | None:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from project.core.errors import UnreadableError
 from project.core.files import open_content
+from project.data.formats import by_name
 from project.data.images import MAX_PIXELS
 from project.tasks.video import hdr
 
@@ -55,6 +56,8 @@ def _opened(path: Path, **codec_options: str) -> Iterator[tuple[Any, Any]]:
                 raise ValueError(f"its frames have more than {MAX_PIXELS:,} pixels")
             yield container, stream
     except av.FFmpegError as error:
+        if known := by_name([path.name]):
+            raise UnreadableError(known.refusal(path)) from error
         reason = f"it is truncated, damaged or not a video ({error.strerror})"
         raise UnreadableError(f"{path} cannot be read: {reason}.") from error
     except (OSError, ValueError) as error:

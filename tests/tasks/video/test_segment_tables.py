@@ -87,7 +87,6 @@ def test_files_whose_names_hold_their_times_are_whole_clips():
     [
         ("list.csv", ["id,actions", "a,hop 0.00 1.00;spin 1.10 2.10"], "labels with times"),
         ("list.csv", ["id;actions", "a;hop 0:05 0:07"], "labels with times"),
-        ("hop.txt", ["a  0.1 1.0"], "labels with times"),
         ("list.csv", ["Time,File,Label,Status", "0,a,hop,START", "1,a,hop,STOP"], "each start and each stop"),
         ("all.json", ['{"database": {"a": {"annotations": []}}}'], "nested JSON"),
     ],
