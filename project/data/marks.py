@@ -67,15 +67,17 @@ def read_marks(
             others[said] += count
             example = example or f"{first[heading, cell]}: the {heading} is {repr(cell) if said else 'empty'}"
     if others:
-        raise UserError(f"{where}, {example}, not 0 or 1. {_remedy(others)}")
+        raise UserError(f"{where}, {example}, not 0 or 1. {_remedy(others, tag_values)}")
     return meanings
 
 
-def _remedy(others: Counter[str]) -> str:
+def _remedy(others: Counter[str], tag_values: TagValues) -> str:
     if len(others) > MOST_NAMED:
         return "For measurements set --data.label_kind numbers, or else name other --data.label_columns."
-    found = some([f"{count:,} of {cell!r}" if cell else f"{count:,} empty" for cell, count in others.items()])
-    example = ", ".join(f"{cell!r}: false" for cell in others)
+    counts = sorted(others.items())
+    found = some([f"{count:,} of {cell!r}" if cell else f"{count:,} empty" for cell, count in counts])
+    meanings = {**tag_values, **dict.fromkeys(sorted(others), False)}
+    example = ", ".join(f"{cell!r}: {str(is_tag).lower()}" for cell, is_tag in meanings.items())
     return (
         f"The cells that are neither: {found}. Say whether each means true or false, as in "
         f'--data.tag_values "{{{example}}}". For measurements set --data.label_kind numbers.'
