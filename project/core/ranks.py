@@ -1,19 +1,24 @@
 """Small exchanges between processes. They run on the CPU, so they never wait for a GPU's queue."""
 
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 import torch.distributed as dist
 
 T = TypeVar("T")
-_cpu_groups: dict[Any, Any] = {}
+# Only torch may own a group. One that outlives `destroy_process_group` keeps its threads, and a thread that
+# frees a tensor while Python shuts down aborts the process.
+_side_groups: "WeakValueDictionary[str, dist.ProcessGroup]" = WeakValueDictionary()
 
 
-def _cpu_group() -> Any:
-    world = dist.group.WORLD
-    if world not in _cpu_groups:
-        _cpu_groups[world] = world if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
-    return _cpu_groups[world]
+def _cpu_group() -> "dist.ProcessGroup | None":
+    """None stands for the default group."""
+    if dist.get_backend() == "gloo":
+        return None
+    if "gloo" not in _side_groups:
+        _side_groups["gloo"] = dist.new_group(backend="gloo")
+    return _side_groups["gloo"]
 
 
 def world_size() -> int:

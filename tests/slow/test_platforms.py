@@ -75,12 +75,22 @@ def test_a_process_says_what_it_waits_for(photos):
     assert "Process 1 of 2 is waiting for the others to meet it at 127.0.0.1" in line
 
 
-def test_the_process_group_is_closed_at_exit(photos):
-    prelude = (
-        "import atexit, torch; atexit.register(lambda: print('open:', torch.distributed.is_initialized()))"
-    )
-    line = f"fit {tiny('image', photos)} --trainer.strategy ddp --trainer.max_steps 1"
-    assert "open: False" in run(prelude, line, GLOO_SOCKET_IFNAME="lo")
+THREADS_AT_EXIT = """
+import atexit, pathlib
+
+@atexit.register  # the first to be registered is the last to run
+def report():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    print(f"<{sum('gloo' in name for name in names)} threads of gloo>", flush=True)
+"""
+
+
+@pytest.mark.parametrize(("trouble", "status"), [("- - 0", 0), ("SIGTERM train 1", 143)])
+def test_no_process_reaches_its_exit_with_gloos_threads(photos, trouble, status):
+    """On a busy machine such a thread aborts it, and torchrun's other nodes wait five minutes for it."""
+    line = f"fit {tiny('image', photos)} {TROUBLE} --config trainer/ddp --trainer.max_epochs 1"
+    out = run(THREADS_AT_EXIT, line, status, TROUBLE=trouble, GLOO_SOCKET_IFNAME="lo")
+    assert out.count("<0 threads of gloo>") == 2, out
 
 
 SLOW_TO_IMPORT = """

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -230,6 +231,20 @@ def wait_for_training(process):
         time.sleep(0.05)
 
 
+def outputs_of(nodes):
+    """A node that fails ends the others, which would wait five minutes for it in silence."""
+
+    def output(node):
+        try:
+            return node.communicate(timeout=300)[0]
+        finally:
+            for other in nodes if node.returncode != 0 else ():
+                other.terminate()
+
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(output, nodes))
+
+
 def test_the_ddp_overlay_survives_a_signal_to_the_whole_job(photos):
     line = f"fit {tiny('image', photos)} --config trainer/ddp --data.num_workers 1 --trainer.max_epochs 40"
     job = start(f"project {line} --run_dir run", {"TORCH_CPP_LOG_LEVEL": "WARNING"}, start_new_session=True)
@@ -257,9 +272,7 @@ def test_two_torchrun_nodes_train_stop_and_resume(roots, task):
     assert "Stopped by SIGTERM" in first.communicate(timeout=300)[0]
     second.communicate(timeout=300)
     resumed = nodes()
-    second_out = resumed[1].communicate(timeout=300)[0]
-    assert resumed[1].returncode == 0, second_out  # or the first would wait five minutes for it, in silence
-    outs = [resumed[0].communicate(timeout=300)[0], second_out]
+    outs = outputs_of(resumed)
     assert [node.returncode for node in resumed] == [0, 0], outs
     assert "Continuing after step" in outs[0]
     on_ranks(f"{line} --run_dir whole")
