@@ -140,7 +140,8 @@ class Segmenter(Task):
         return [[{"mask": self._to_mask(labels)}] for labels in logits.max(1).indices.cpu()]
 
     def _to_mask(self, labels: Tensor) -> Image.Image:
-        return mask_image(labels.numpy(), self.data_spec.mask_values or range(len(self.data_spec.classes)))
+        spec = self.data_spec
+        return mask_image(labels.numpy(), spec.mask_values or range(len(spec.classes)), spec.mask_colours)
 
     def metrics(self, training: bool) -> dict[str, Metric]:
         if training:
