@@ -221,3 +221,5 @@ def test_a_run_with_a_legend_is_continued_and_predicts_its_colours():
     fit("segmentation", "root", "--trainer.max_epochs 1")
     predictor = Predictor(fit("segmentation", "root").folder, "cpu")
     assert predictor.classes == NAMES[1:]
+    (row,) = predictor("root/images/0.png")
+    assert np.array_equal(row["mask"].convert("RGB"), COLOURS[1:][np.array(row["mask"])])
