@@ -1,7 +1,7 @@
 """A pretend GPU: it computes on the CPU, says that it is CUDA or MPS, and refuses what those refuse.
 
     with pretend("cuda") as gpu:
-        cli("fit --config image --trainer.accelerator cuda")
+        cli(f"fit {options} --trainer.accelerator cuda")
     assert gpu.on_device["convolution"]
 
 A tensor is on it if its storage has a tag, so views and in-place results are too. It works in the thread that

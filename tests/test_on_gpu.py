@@ -28,12 +28,12 @@ slow = pytest.mark.slow
 
 
 @contextmanager
-def working_on(kind, commands=1):
-    """All layers must run on the GPU. Only as it is built, for each command, a tiny net runs on the CPU."""
+def working_on(kind):
+    """All layers must run on the GPU, but for the one of a tiny backbone, which is tried as it is built."""
     with pretend(kind) as gpu:
         yield gpu
-    assert sum(gpu.on_host[name] for name in LAYERS) <= commands
-    assert sum(gpu.on_device[name] for name in LAYERS) >= 2 * commands
+    assert sum(gpu.on_host[name] for name in LAYERS) <= 1
+    assert sum(gpu.on_device[name] for name in LAYERS) >= 2
 
 
 def on_both(kind, lines):
@@ -144,10 +144,16 @@ def test_views_and_explanations(trained, photos, kind):  # needs: full
 @pytest.mark.parametrize("options", ["--data.label_kind tags --model.class_weights balanced", NUMBERS])
 def test_tags_and_numbers(kind, options):
     table = make.mixtures("mixtures", 32)[options.split()[1]].absolute()
-    lines = commands(
-        "image", table, f"{options} {DRAWN}", table.with_name("7.png"), "--tta true --explain seen"
-    )
+    lines = commands("image", table, f"{options} {DRAWN}", table.with_name("7.png"))
     on_both(kind, [*lines, "validate --ckpt_path run --predictions suspects.csv"])
+
+
+@slow
+@pytest.mark.parametrize("options", ["--data.label_kind tags", NUMBERS])
+def test_views_and_explanations_of_tags_and_numbers(options):  # needs: full
+    table = make.mixtures("mixtures", 32)[options.split()[1]].absolute()
+    run = fit("image", table, f"{options} --data.image_size 16 --trainer.max_steps 2").folder
+    on_both("cuda", [f"predict --ckpt_path {run} --input {table.parent}/7.png --tta true --explain seen"])
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -187,13 +193,35 @@ def test_clips(timelines, kind, head):
     ],
 )
 def test_masks(scenes, kind, options):
-    on_both(kind, commands("segmentation", scenes, options, scenes / "images", "--tta true"))
+    on_both(kind, commands("segmentation", scenes, options, scenes / "images"))
+
+
+def test_views_of_masks(trained, scenes):  # needs: full
+    on_both("cuda", [f"predict --ckpt_path {trained('segmentation')} --input {scenes}/images --tta true"])
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_plain_module(kind):
     train = "fit --config starter --trainer.max_epochs 1 --data.batch_size 256 --run_dir run"
     on_both(kind, [train, "validate --ckpt_path run --output scores.json", "predict --ckpt_path run"])
+
+
+@slow
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        ("image", "--model.backbone test_resnet"),
+        ("image", f"--model.backbone test_vit {FROZEN}"),
+        ("segmentation", "--model.backbone resnet10t --data.crop_size 32"),
+    ],
+)
+def test_real_backbones_give_the_cpus_weights(roots, task, options):
+    options += " --data.image_size 32 --trainer.precision 32 --trainer.max_steps 2"
+    with pretend() as gpu:
+        fit(task, roots[task], f"{options} --trainer.accelerator cuda --data.cache_dir own", "cuda")
+    assert gpu.on_device["_fused_adamw_"]
+    assert not gpu.on_host["_fused_adamw_"]
+    assert_same_run("cuda", fit(task, roots[task], options, "cpu").folder)
 
 
 @slow
