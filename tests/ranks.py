@@ -63,7 +63,7 @@ def run_ranks(
                 **settings,
                 **variables,
                 "MASTER_ADDR": "127.0.0.1",
-                "GLOO_SOCKET_IFNAME": loopback(),
+                "GLOO_SOCKET_IFNAME": _loopback(),
             }
             own = shlex.split(work.replace("{node}", str(rank // local))) if isinstance(work, str) else work
             started.append(
@@ -78,7 +78,7 @@ def run_ranks(
         return Ended(statuses, log.read())
 
 
-def loopback() -> str:
+def _loopback() -> str:
     return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 
 
