@@ -93,7 +93,9 @@ def test_names_keep_forward_slashes_on_windows(monkeypatch):
     def exists(path):
         return os.path.exists(path.replace("\\", "/"))
 
-    windows = SimpleNamespace(**vars(os.path) | {"normpath": ntpath.normpath, "exists": exists})
+    windows = SimpleNamespace(
+        **vars(os.path) | {"normpath": ntpath.normpath, "exists": exists, "isfile": exists}
+    )
     monkeypatch.setattr(
         "project.data.sources.finder.os", SimpleNamespace(**vars(os) | {"sep": "\\", "path": windows})
     )
