@@ -17,7 +17,8 @@ class Listed(DataModule):
         self.labels, self.groups, self.label_kind = labels, groups, "tags" if tags else "class"
 
     def read(self, root: Path) -> Index:
-        return Index.of(root, list(map(str, range(len(self.labels)))), self.labels, groups=self.groups)
+        names, texts = list(map(str, range(len(self.labels)))), list(dict.fromkeys(self.labels))
+        return Index.of(root, names, self.labels, groups=self.groups, classes=texts)
 
 
 def start_run(labels: list[str], groups: list[str] | None = None, tags: bool = False) -> None:

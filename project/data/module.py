@@ -262,19 +262,14 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def copies_for(self, paths: Sequence[Path]) -> Iterator[Self]:
         """Copies that `use_inputs`, in order: one for each run of paths that are opened in the same way."""
-
-        def read(path: Path) -> tuple[Self, Index]:
-            own = copy.copy(self)
+        copies = [copy.copy(self) for _ in paths]
+        for own, path in zip(copies, paths, strict=True):
             own.unreadable = {}
-            return own, own.read_inputs(path)
-
-        def way(found: tuple[Self, Index]) -> tuple[type, set[str]]:
-            return type(getattr(found[0], "source", None)), set(found[1].columns)
-
-        for _, alike in groupby([read(path) for path in paths], way):
-            copies, indices = zip(*alike, strict=True)
-            copies[-1]._use(indices)
-            yield copies[-1]
+            own.index = own.read_inputs(path)
+        for _, group in groupby(copies, lambda own: (type(vars(own).get("source")), set(own.index.columns))):
+            alike = list(group)
+            alike[-1]._use([own.index for own in alike])
+            yield alike[-1]
 
     def _use(self, indices: Sequence[Index]) -> None:
         self.index = indices[0].join(*indices[1:])
@@ -424,7 +419,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         )
         self.serve_any_model()
         rows, shard, chances = self.train_rows(), self._shard(), None
-        self.require_a_batch(shard.size)
+        self.limit_batch_size(shard.size)
         if self.balanced:
             _, classes, counts = np.unique(self.index.labels[rows], return_inverse=True, return_counts=True)
             chances = 1 / (counts[classes] * len(counts))
@@ -540,7 +535,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         met = {reason for part in ranks.gather(self.unreadable) for reason in part.values()}
         return sorted({*met, *self._skipped_earlier})
 
-    def require_a_batch(self, processes: int = 1) -> None:
+    def limit_batch_size(self, processes: int = 1) -> None:
         self.serve_any_model()
         count = len(self.train_rows())
         if not self.epoch_batches and (most := max(count // processes, 1)) < self.batch_size:

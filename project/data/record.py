@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,10 @@ class Record:
         places = self._find(_identities(index))
         if (places < 0).all() and self.folder:  # the files may have moved, and their table been updated
             places = self._find(_identities(index, _common_folder(index), self.folder))
+        if (places < 0).any() and not (places[np.char.count(index.names, b"/") > 0] >= 0).any():
+            # Format 2 on Windows recorded a table's paths with backslashes.
+            as_then = self._find(_identities(replace(index, names=np.char.replace(index.names, b"/", b"\\"))))
+            places = np.maximum(places, as_then)
         return places
 
     def lost(self, index: Index, split: str) -> int:

@@ -66,7 +66,7 @@ def check(model: pl.LightningModule, data: DataModule, output: str) -> int:
         _report_sizes(findings)
         _report_copies(data, findings)
         _write_sheet(data, findings, output)
-        data.require_a_batch()
+        data.limit_batch_size()
     for error in (errors := summarise(problems)):
         log.error(error)
     log.info(f"Errors: {len(errors):,}." if errors else "No errors.")

@@ -9,6 +9,7 @@ import pytest
 
 from project.data import Index, splits
 from project.data.labels import as_kind
+from project.data.record import Record
 from tests import make
 from tests.run import cli, fit, read_csv
 
@@ -95,3 +96,8 @@ def test_tags_are_ordered_and_named_as_the_dense_table_would_have_them():
     columns = index.values.T[np.argsort(-index.values.sum(0), kind="stable")]
     order = np.lexsort([np.random.default_rng(7).random(300), *columns])
     assert splits._strata(index, np.arange(300), 5, 7)[order].tolist() == (np.arange(300) // 5).tolist()
+
+
+def test_a_record_with_the_backslashes_of_windows_knows_its_samples():
+    then, now = (Index.of(Path(), [f"a{slash}0.png", "1.png", f"b{slash}2.png"]) for slash in "\\/")
+    assert Record.of(then, then.labels).places(now).tolist() == [0, 1, 2]
