@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from project.core.exports import export_lazily
+from project.core.one_lightning import share_lightning
 
 if TYPE_CHECKING:
     from project.core.errors import UserError as UserError
@@ -13,3 +14,5 @@ if TYPE_CHECKING:
     from project.tools.predictor import Predictor as Predictor
 else:
     __getattr__, __dir__ = export_lazily(__name__)
+
+share_lightning()

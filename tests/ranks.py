@@ -63,7 +63,7 @@ def run_ranks(
                 **settings,
                 **variables,
                 "MASTER_ADDR": "127.0.0.1",
-                "GLOO_SOCKET_IFNAME": _loopback(),
+                "GLOO_SOCKET_IFNAME": loopback(),
             }
             own = shlex.split(work.replace("{node}", str(rank // local))) if isinstance(work, str) else work
             started.append(
@@ -78,7 +78,7 @@ def run_ranks(
         return Ended(statuses, log.read())
 
 
-def _loopback() -> str:
+def loopback() -> str:
     return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
 
 

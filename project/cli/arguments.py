@@ -12,7 +12,7 @@ from project.core.files import expand
 
 # Those of `engine.config.Keys`, which imports torch.
 TOP_KEYS = ["run_dir", "init_from", "seed_everything", "model", "data", "schedule", "pictures", "curves"]
-TOP_KEYS += ["checkpoint", "runtime", "trainer"]
+TOP_KEYS += ["checkpoint", "runtime", "trainer", "optimizer", "lr_scheduler", "ckpt_path", "weights_only"]
 
 
 def true_or_false(word: str) -> bool:

@@ -9,8 +9,9 @@ from docstring_parser import DocstringStyle, parse
 from project.cli.arguments import Request
 from project.cli.inputs import config_of
 from project.core.construct import is_node
-from project.core.trust import import_class
+from project.core.signatures import Maker
 from project.engine.config import SECTIONS, Keys
+from project.engine.merge import maker_of
 
 INDENT = " " * 6
 
@@ -23,9 +24,10 @@ def run(request: Request) -> None:
     print("  --trainer.KEY\n" + INDENT + "Any argument of Lightning's Trainer.", flush=True)
 
 
-def _print_keys(cls: type, arguments: dict[str, Any], prefix: str = "") -> None:
+def _print_keys(cls: Maker, arguments: dict[str, Any], prefix: str = "") -> None:
+    bases = getattr(cls, "__mro__", [cls])[::-1]
     ours = [
-        base for base in cls.__mro__[::-1] if not base.__module__.startswith(("torch", "pytorch_lightning"))
+        base for base in bases if not base.__module__.startswith(("torch.", "pytorch_lightning", "lightning"))
     ]
     documented = (parse(base.__doc__ or "", DocstringStyle.GOOGLE).params for base in ours)
     meanings = {parameter.arg_name: parameter.description for found in documented for parameter in found}
@@ -38,6 +40,4 @@ def _print_keys(cls: type, arguments: dict[str, Any], prefix: str = "") -> None:
         if meaning := meanings.get(name):
             print(textwrap.fill(meaning, 100, initial_indent=INDENT, subsequent_indent=INDENT))
         if is_node(value):
-            _print_keys(
-                import_class(value["class_path"], [value["class_path"]]), value["init_args"], f"{key}."
-            )
+            _print_keys(maker_of(value), value["init_args"], f"{key}.")

@@ -10,12 +10,14 @@ from docstring_parser import DocstringStyle, parse
 from project.core.construct import class_paths
 from project.core.errors import UserError
 from project.core.exports import EXPORTERS, export_table, public_path
+from project.core.signatures import Parameter, options, parameters
+from project.core.trust import import_class
 from project.engine import schema
 from project.engine.config import BUNDLED, SECTIONS, Keys
 from project.engine.yaml_text import read_yaml
 
 Json = dict[str, object]
-UNKNOWN = schema.Parameter().annotation
+UNKNOWN = Parameter().annotation
 TYPES: dict[object, str] = {
     bool: "boolean",
     int: "integer",
@@ -34,20 +36,20 @@ def known_classes() -> list[type]:
     found = []
     for path in sorted(paths):
         with suppress(UserError):  # it is a function, or its extra is not installed
-            found.append(schema.find_class(path, object, path))
+            found.append(import_class(path, [path]))
     return found
 
 
 def keys_of(cls: type) -> Json:
     """A class's arguments. They may stand under `init_args` or beside it, and be dotted or end in + or ?."""
-    known = dict(schema.parameters(cls))
+    known = dict(parameters(cls))
     is_open = known.pop("**", None) is not None
     documented = (parse(base.__doc__ or "", DocstringStyle.GOOGLE).params for base in cls.__mro__[::-1])
     meanings = {parameter.arg_name: parameter.description for found in documented for parameter in found}
     keys: dict[str, Json] = {"class_path": {"type": "string"}, "init_args": reference(cls), "dict_kwargs": {}}
     for name, (annotation, _) in known.items():
         section = SECTIONS.get(name) if cls is Keys else None
-        choices = [form for option in schema.options(annotation) for form in forms(option, section)]
+        choices = [form for option in options(annotation) for form in forms(option, section)]
         keys[name] = {"description": meanings.get(name) or "", "anyOf": choices}
         if schema.item_annotation(annotation) is not UNKNOWN:
             keys[f"{name}+"] = {"if": {"type": "array"}, "then": keys[name]}
@@ -69,7 +71,7 @@ def forms(annotation: object, section: type | None = None) -> list[Json]:
     if get_origin(annotation) is tuple:
         return [{"type": "array"}]
     if (item := schema.item_annotation(annotation)) is not UNKNOWN:
-        items = [form for option in schema.options(item) for form in forms(option)]
+        items = [form for option in options(item) for form in forms(option)]
         return [{"type": "array", "items": {"anyOf": items}}, *(forms(str) if item is str else [])]
     return [{"type": "object"}] if get_origin(annotation) in schema.CONTAINERS else [{}]
 

@@ -17,6 +17,7 @@ from project.core.errors import UserError, require
 from project.core.files import FORMATS, expand, write_atomically
 from project.core.sweep import only_checkpoint
 from project.core.trust import trust_options, within
+from project.core.unopened import load_without
 
 FORMAT_VERSION = 2
 _trusted: ContextVar[Sequence[str]] = ContextVar("trusted", default=())
@@ -24,6 +25,15 @@ _trusted: ContextVar[Sequence[str]] = ContextVar("trusted", default=())
 
 class DamagedCheckpointError(UserError):
     pass
+
+
+class UntrustedError(UserError):
+    def __init__(self, path: Path, modules: list[str]) -> None:
+        super().__init__(
+            f"{path} holds Python objects, which could run code. It was not loaded. If it is your own, add "
+            f"{trust_options(modules)} (in Python: trust={modules})."
+        )
+        self.modules = modules
 
 
 def find_checkpoint(path: str | Path) -> Path:
@@ -57,7 +67,7 @@ def periodic_checkpoints(folder: Path) -> list[Path]:
 @contextmanager
 def trusting(modules: Sequence[str]) -> Iterator[None]:
     """Within this block, a checkpoint may hold Python objects of these modules."""
-    token = _trusted.set(modules)
+    token = _trusted.set([*_trusted.get(), *([modules] if isinstance(modules, str) else modules)])
     try:
         yield
     finally:
@@ -65,7 +75,11 @@ def trusting(modules: Sequence[str]) -> Iterator[None]:
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Load a checkpoint onto the CPU. No code in the file is run, unless the user is `trusting` it."""
+    """Load a checkpoint onto the CPU. No code in the file is run, unless the user is `trusting` it.
+
+    Hyperparameters that are not trusted stay `Unopened`. The key `unopened` then holds the error for whoever
+    needs them.
+    """
     path = find_checkpoint(path)
     require(
         path.suffix.lower() not in FORMATS - {".ckpt", ".pt", ".pth"} or zipfile.is_zipfile(path),
@@ -103,11 +117,21 @@ def _load(path: Path) -> object:
         if not (named := torch.serialization.get_unsafe_globals_in_checkpoint(path)):
             raise
     if modules := sorted({name.partition(".")[0] for name in named if not within(name, _trusted.get())}):
-        raise UserError(
-            f"{path} holds Python objects, which could run code. It was not loaded. If it is your own, add "
-            f"{trust_options(modules)} (in Python: trust={modules})."
-        )
+        refusal = UntrustedError(path, modules)
+        if (checkpoint := load_without(named, path)) is None:
+            raise refusal
+        return checkpoint | {"unopened": refusal}
     return torch.load(path, map_location="cpu", weights_only=False)
+
+
+def modules_to_trust(path: Path) -> list[str]:
+    """Those without which a checkpoint cannot be read."""
+    try:
+        if torch.serialization.get_unsafe_globals_in_checkpoint(path):
+            _load(path)
+    except UntrustedError as error:
+        return error.modules
+    return []
 
 
 def load_weights(model: torch.nn.Module, checkpoint: dict[str, Any]) -> None:
@@ -130,6 +154,10 @@ def write_checkpoint(checkpoint: dict[str, Any], *paths: Path) -> None:
     with buffer.getbuffer() as content:
         for path in paths:
             write_atomically(path, content)
+
+
+def copy_checkpoint(source: Path, target: Path) -> None:
+    write_atomically(target, source.read_bytes())
 
 
 class AtomicCheckpointIO(CheckpointIO):

@@ -5,19 +5,20 @@ A checkpoint may be a stranger's, so a string is never taken for code.
 
 import inspect
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from enum import EnumType
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
-from pathlib import Path
-from types import UnionType
-from typing import Any, Self, Union, get_args, get_origin
+from typing import Any, Self, get_origin
 
 import pytorch_lightning as pl
 
+from project.core.declared import as_declared
 from project.core.errors import UserError, require
 from project.core.exports import public_path
 from project.core.roles import with_absolute_paths
-from project.core.trust import import_class, require_trust
+from project.core.signatures import Maker, Parameter, is_callable, made_by, options, parameter_of, parameters
+from project.core.trust import import_maker, require_trust
 
 Node = dict[str, Any]  # `class_path` and `init_args`
 
@@ -35,6 +36,13 @@ class Recorded:
         return self
 
 
+@dataclass
+class Given:
+    """Among plain values, an object that `construct` hands on as it is."""
+
+    value: object
+
+
 def describe(value: Any) -> Any:
     """The plain form of a value. An object whose arguments are unknown is marked `unsaved`."""
     if value is None or type(value) in (bool, int, float, str):
@@ -45,23 +53,33 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if isinstance(value, dict):
         return {key: describe(item) for key, item in value.items()}
-    if inspect.isclass(value):
+    if _has_a_name(value):
         return _node(value, {})
-    if isinstance(value, partial) and inspect.isclass(value.func) and not value.args:
+    if isinstance(value, partial) and _has_a_name(value.func) and not value.args:
         return _node(value.func, describe(value.keywords))
     if hasattr(value, "_arguments"):
         return _node(type(value), value._arguments)
+    if is_dataclass(value) and not isinstance(value, pl.LightningModule | pl.LightningDataModule):
+        return _node(type(value), {f.name: describe(getattr(value, f.name)) for f in fields(value) if f.init})
     if isinstance(value, pl.LightningModule | pl.LightningDataModule):  # it knows what it has saved
-        parameters = inspect.signature(type(value)).parameters.values()
-        names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        names += list(value.hparams) if any(p.kind == p.VAR_KEYWORD for p in parameters) else []
+        own = inspect.signature(type(value)).parameters.values()
+        names = [p.name for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        names += list(value.hparams) if any(p.kind == p.VAR_KEYWORD for p in own) else []
         return _node(type(value), {name: describe(value.hparams.get(name, object())) for name in names})
     if hasattr(value, "tolist"):
         return value.tolist()
     return {"unsaved": type(value).__name__}
 
 
-def _node(cls: type, arguments: dict[str, Any]) -> dict[str, Any]:
+def _has_a_name(value: object) -> bool:
+    """Whether it is a class, or a function that another process can import."""
+    if not inspect.isroutine(value):
+        return inspect.isclass(value)
+    home = getattr(value, "__module__", None)
+    return home != "__main__" and getattr(sys.modules.get(str(home)), value.__name__, None) is value
+
+
+def _node(cls: Maker, arguments: dict[str, Any]) -> Node:
     return {"class_path": public_path(cls), "init_args": dict(arguments)}
 
 
@@ -93,7 +111,9 @@ def construct(value: Any, trust: Sequence[str] = ()) -> Any:
     return _construct(value, trust)
 
 
-def _construct(value: Any, trust: Sequence[str]) -> Any:
+def _construct(value: Any, trust: Sequence[str], wanted: Parameter = Parameter()) -> Any:  # noqa: B008
+    if isinstance(value, Given):
+        return value.value
     if isinstance(value, list | tuple):
         return [_construct(item, trust) for item in value]
     if not isinstance(value, dict):
@@ -101,55 +121,50 @@ def _construct(value: Any, trust: Sequence[str]) -> Any:
     if not is_node(value):
         return {key: _construct(item, trust) for key, item in value.items()}
 
-    cls = import_class(value["class_path"], trust)
-    signature = inspect.signature(cls.__init__)  # type: ignore[misc]
-    declared = [inspect.signature(base.__init__).parameters for base in cls.__mro__]  # type: ignore[misc]
+    maker = import_maker(value["class_path"], trust)
     plain = {**(value.get("init_args") or {}), **(value.get("dict_kwargs") or {})}
-    arguments: dict[str, object] = {}
-    for name, item in plain.items():
-        parameter = next((own[name] for own in declared if name in own), None)
-        if isinstance(item, dict) and "unsaved" in item:
-            raise UserError(
-                f"{cls.__name__} was given its {name} in Python, and the run could not record it. Give it "
-                f"again: as a key, such as --model.{name} VALUE, or as {name}=... to load_from_checkpoint."
-            )
-        if is_node(item) and parameter and type in _kinds(parameter):  # the class is asked for, not an object
-            chosen = import_class(item["class_path"], trust)
-            settings = _construct(item.get("init_args"), trust)
-            arguments[name] = partial(chosen, **settings) if settings else chosen
-        else:
-            arguments[name] = _as_declared(_construct(item, trust), parameter)
-    try:
-        signature.bind(None, **arguments)
-    except TypeError as error:
-        require("missing" in str(error), f"{value['class_path']} {error}.")
-        return partial(cls, **arguments)
-    built = cls(**arguments)
-    if not isinstance(built, Recorded) and hasattr(built, "__dict__"):
+    arguments = {name: _argument(maker, name, item, trust) for name, item in plain.items()}
+    if _is_wanted_itself(maker, wanted):
+        return partial(maker, **arguments) if arguments else maker
+    known = parameters(maker)
+    unknown = [name for name in arguments if name not in known and "**" not in known]
+    require(not unknown, f"{value['class_path']} got an unexpected keyword argument {', '.join(unknown)}.")
+    if any(
+        p.default is inspect.Parameter.empty for name, p in known.items() if name not in (*arguments, "**")
+    ):
+        return partial(maker, **arguments)
+    built = maker(**arguments)
+    if (
+        not (isinstance(built, Recorded) or is_dataclass(built))
+        and type(built) is maker
+        and hasattr(built, "__dict__")
+    ):
         built.__dict__["_arguments"] = describe(plain)
     return built
 
 
-def _kinds(parameter: inspect.Parameter) -> list[object]:
-    """The types that an annotation or a default shows, without their own arguments."""
-    annotation = parameter.annotation
-    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    default = [] if parameter.default is parameter.empty else [type(parameter.default)]
-    return [get_origin(option) or option for option in options] + default
+def _argument(maker: Maker, name: str, plain: object, trust: Sequence[str]) -> object:
+    parameter = parameter_of(maker, name)
+    if isinstance(plain, dict) and "unsaved" in plain:
+        raise UserError(
+            f"{maker.__name__} was given its {name} in Python, and the run could not record it. Give it "
+            f"again: as a key, such as --model.{name} VALUE, or as {name}=... to load_from_checkpoint."
+        )
+    if isinstance(plain, Given):
+        return plain.value
+    if not any(class_paths(plain)) and repr(plain) == repr(describe(parameter.default)):
+        return parameter.default  # which may be more than plain data can say
+    return as_declared(_construct(plain, trust, parameter), *parameter)
 
 
-def _as_declared(value: object, parameter: inspect.Parameter | None) -> object:
-    """Plain data has no tuples, paths or enums."""
-    kinds = _kinds(parameter) if parameter else []
-    if isinstance(value, list) and tuple in kinds:
-        return tuple(value)
-    if isinstance(value, str) and str not in kinds:
-        for kind in kinds:
-            if kind in (Path, type(Path())):
-                return Path(value).expanduser()
-            if isinstance(kind, EnumType) and value in kind.__members__:
-                return kind[value]
-    return value
+def _is_wanted_itself(maker: Maker, wanted: Parameter) -> bool:
+    """Whether a parameter asks for the class or the function, and not for what that makes."""
+    kinds = options(wanted.annotation)
+    if not inspect.isclass(maker):
+        return any(map(is_callable, kinds))
+    if wanted.default is not inspect.Parameter.empty and inspect.isclass(wanted.default):
+        return True
+    return any(type in (kind, get_origin(kind)) or issubclass(maker, made_by(kind)) for kind in kinds)
 
 
 def source_code(value: object) -> str:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from project.core import PACKAGE
+from project.core.one_lightning import our_name
 
 EXPORTERS = [f"{PACKAGE}.{part}" for part in ("models", "data", "callbacks", "nets", "optim")]
 
@@ -30,7 +31,7 @@ def export_lazily(package: str) -> tuple[Callable[[str], object], Callable[[], l
     return find, lambda: sorted(export_table(package))
 
 
-def public_path(cls: type) -> str:
+def public_path(cls: Callable[..., object]) -> str:
     """The name under which configs and checkpoints hold a class. It stays valid when files move."""
     for package in EXPORTERS:
         if export_table(package).get(cls.__name__) == cls.__module__:
@@ -38,4 +39,4 @@ def public_path(cls: type) -> str:
     parts = cls.__module__.split(".")
     parents = (".".join(parts[:length]) for length in range(1, len(parts)))
     homes = (name for name in parents if getattr(importlib.import_module(name), cls.__name__, None) is cls)
-    return f"{next(homes, cls.__module__)}.{cls.__name__}"
+    return our_name(f"{next(homes, cls.__module__)}.{cls.__name__}")

@@ -16,6 +16,8 @@ from project.core.text import printable
 QUIET_LOGGERS = (
     "pytorch_lightning",
     "lightning_fabric",
+    "lightning.pytorch",
+    "lightning.fabric",
     "huggingface_hub",
     "tifffile",
     "timm",

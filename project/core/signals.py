@@ -96,10 +96,16 @@ class WorkerContext(BaseContext):
             with _held():  # spawning's helper process ignores SIGINT and SIGTERM, but not SIGUSR1
                 resource_tracker.ensure_running()
 
-    def Process(self, **arguments: object) -> BaseProcess:
+    def Process(self, target: Callable[..., object], **arguments: object) -> BaseProcess:
+        arguments["target"] = partial(_run, target)
         process = multiprocessing.get_context(self._name).Process(**arguments)  # type: ignore[attr-defined]
         process.start = partial(_start_held, process)
         return process
+
+
+def _run(target: Callable[..., object], *arguments: object) -> None:
+    """Unpickled before the data set, so that a spawned worker has Lightning under both names by then."""
+    target(*arguments)
 
 
 def _start_held(process: BaseProcess) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import shlex
 from collections.abc import Iterable, Sequence
 
 import pytorch_lightning as pl
@@ -10,6 +11,8 @@ from pytorch_lightning.loggers import Logger
 
 from project.core import PACKAGE
 from project.core.errors import UserError, require, suggest
+from project.core.one_lightning import our_name, require_our_lightning
+from project.core.signatures import Maker
 
 SAFE_LAYERS = [
     "AdaptiveAvgPool2d",
@@ -61,15 +64,13 @@ SAFE_CLASSES = {
 # These have no business in a model or a data module, and some write files.
 UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "tools", "engine", "callbacks", "core")]
 UNSAFE_BASES = (pl.Callback, pl.Trainer, Logger)
-ONE_LIGHTNING = (
-    "This project uses the same code under the name pytorch_lightning, and the two cannot be mixed. Write "
-    "`import pytorch_lightning as L` for `import lightning as L`, and pytorch_lightning wherever "
-    "lightning.pytorch stands."
-)
+ANYTHING = "*"
 
 
 def within(path: str, modules: Iterable[str]) -> bool:
-    return any(f"{path}.".startswith(f"{module}.") for module in modules)
+    return any(
+        module == ANYTHING or f"{our_name(path)}.".startswith(f"{our_name(module)}.") for module in modules
+    )
 
 
 def foreign_modules(paths: Iterable[str], trust: Sequence[str] = ()) -> list[str]:
@@ -84,7 +85,7 @@ def foreign_modules(paths: Iterable[str], trust: Sequence[str] = ()) -> list[str
 
 
 def trust_options(modules: Iterable[str]) -> str:
-    return " ".join(f"--trust {module}" for module in modules)
+    return " ".join(f"--trust {shlex.quote(module)}" for module in modules)
 
 
 def require_trust(paths: Sequence[str], trust: Sequence[str]) -> None:
@@ -95,31 +96,35 @@ def require_trust(paths: Sequence[str], trust: Sequence[str]) -> None:
             f"{trust_options(modules)} (in Python: trust={modules})."
         )
     for path in paths:  # a name in this package may still stand for a foreign class
-        import_class(path, trust)
+        import_maker(path, trust)
 
 
 def import_class(path: str, trust: Sequence[str]) -> type:
+    found = import_maker(path, trust)
+    if not inspect.isclass(found):
+        raise UserError(f"{path} is not a class.")
+    return found
+
+
+def import_maker(path: str, trust: Sequence[str]) -> Maker:
+    """A class; or a function, which even in this package must be trusted."""
     module, _, name = path.rpartition(".")
     try:
-        found = importlib.import_module(module)
-        if not hasattr(found, name):
-            raise UserError(f"{module} has no class {name}.{suggest(name, dir(found))}")
+        home = importlib.import_module(module)
     except (ImportError, TypeError, ValueError) as error:
-        advice = f" {ONE_LIGHTNING}" if getattr(error, "name", None) == "lightning" else ""
-        raise UserError(f"Cannot import {path}: {error}.{advice}") from error
-    cls = getattr(found, name)
-    require(inspect.isclass(cls), f"{path} is not a class.")
-    require_our_lightning(cls)
-    if not (path in SAFE_CLASSES or within(path, trust)):
+        raise UserError(f"Cannot import {path}: {error}.") from error
+    require(hasattr(home, name), f"{module} has no class {name}.{suggest(name, dir(home))}")
+    found, is_trusted = getattr(home, name), path in SAFE_CLASSES or within(path, trust)
+    if not inspect.isclass(found):
+        require(inspect.isroutine(found), f"{path} is not a class.")
+        require(is_trusted, f"{path} is not a class. If you trust that function, add --trust {module}.")
+        return found
+    require_our_lightning(found)
+    if not is_trusted:
         # One of our modules also offers every name that it has imported.
-        home = cls.__module__
+        own = within(found.__module__, [PACKAGE]) and not within(found.__module__, UNSAFE_PARTS)
         require(
-            within(home, [PACKAGE]) and not within(home, UNSAFE_PARTS) and not issubclass(cls, UNSAFE_BASES),
-            f"{path} is a class of {home}. If you trust that code, add --trust {module}.",
+            own and not issubclass(found, UNSAFE_BASES),
+            f"{path} is a class of {found.__module__}. If you trust that code, add --trust {module}.",
         )
-    return cls
-
-
-def require_our_lightning(cls: type) -> None:
-    if any(base.__module__.startswith("lightning.") for base in cls.__mro__):
-        raise UserError(f"{cls.__name__} comes from `lightning.pytorch`. {ONE_LIGHTNING}")
+    return found

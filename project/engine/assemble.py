@@ -39,11 +39,14 @@ def make_trainer(
     **fixed: Any,
 ) -> Trainer:
     """Our callbacks come first, then the config's. `fixed` arguments beat the config's."""
-    arguments = build(config["trainer"]) | torchrun_shape()
+    arguments = {name: build(value) for name, value in config["trainer"].items() if name != "logger"}
+    arguments |= torchrun_shape()
     for name, least in LEAST.items():
         require_range(f"trainer.{name}", arguments[name], least)
     require(arguments["val_check_interval"] != 0, "trainer.val_check_interval must be above 0.")
-    strategy = arguments["strategy"]
+    # Ours finds out for itself whether to look for unused weights.
+    is_ddp = isinstance(strategy := arguments["strategy"], str) and strategy.startswith("ddp_find_unused")
+    strategy = "ddp" if is_ddp else strategy
     relaunches = isinstance(strategy, str) and re.search("spawn|fork|notebook", strategy)
     require(not relaunches, "trainer.strategy: only ddp can stop and resume several processes. Use that.")
     unusable = arguments["accelerator"] == "auto" and has_unusable_gpu()

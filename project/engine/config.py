@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.runtime import Runtime
@@ -17,6 +19,8 @@ from project.core.errors import UserError, require, require_range, suggest
 from project.core.files import expand
 from project.core.output import quiet_libraries
 from project.core.roles import with_absolute_paths
+from project.core.trust import ANYTHING
+from project.engine.lightning_cli import hydra_advice, own_keys
 from project.engine.merge import Typed, class_of, merge_arguments, with_defaults
 from project.engine.watchers import fill_in_modes
 from project.engine.yaml_text import read_yaml
@@ -44,6 +48,10 @@ class Keys:
         pictures: What is drawn: `true` for the task's own pictures, `false` for none, or a callback.
         curves: Draw `curves.png` when the run ends, even if no periodic checkpoint has drawn it.
         checkpoint: When checkpoints are written; `false` for never.
+        optimizer: As in LightningCLI, it takes the place of a plain module's `configure_optimizers`.
+        lr_scheduler: A scheduler of torch's for that optimizer. It steps once an epoch.
+        ckpt_path: The checkpoint to use, or to continue from while the run's folder has none.
+        weights_only: `false` trusts all Python objects that the checkpoint holds.
     """
 
     run_dir: str | None = None
@@ -57,6 +65,10 @@ class Keys:
     checkpoint: Checkpoints | bool | None = None
     runtime: Runtime | None = None
     trainer: pl.Trainer | None = None
+    optimizer: Optimizer | None = None
+    lr_scheduler: LRScheduler | None = None
+    ckpt_path: str | None = None
+    weights_only: bool | None = None
 
 
 def find_config(name: str | Path) -> Path:
@@ -76,7 +88,7 @@ def read_layers(files: Sequence[str | Path], overrides: Overrides = ()) -> list[
     for path in map(find_config, files):
         layer = read_yaml(path)
         require(isinstance(layer, dict | None), f"{path} must hold keys, such as model: and data:.")
-        layers.append((f"{path}: ", {key: v for key, v in (layer or {}).items() if v or key != "trainer"}))
+        layers.append((f"{path}: ", own_keys(layer or {})))
     for key, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
         plain = value if isinstance(value, Typed) else describe(value)
         require(
@@ -104,7 +116,7 @@ def read_config(layers: Sequence[Layer], stored: Config | None = None) -> Config
         try:
             config = merge_arguments(Keys, config, layer)
         except UserError as error:
-            raise UserError(f"{source}{error}") from error
+            raise UserError(f"{source}{hydra_advice(layer) or error}") from error
     for name, cls in SECTIONS.items():
         if config[name] is True or (config[name] is None and name != "checkpoint"):
             config[name] = describe(cls)
@@ -127,7 +139,22 @@ def require_model(config: Config) -> None:
 
 def build(value: Any) -> Any:
     """Construct a part of the user's own config, which is trusted."""
-    return construct(value, trust=list(class_paths(value)))
+    try:
+        return construct(value, trust=list(class_paths(value)))
+    except ModuleNotFoundError as error:  # a constructor imports what only it needs
+        name = next(class_paths(value))
+        raise UserError(f"{name} needs a package that is not installed. {error}") from error
+
+
+def last_value(layers: Sequence[Layer], key: str) -> Any:
+    """A top-level key that is needed before the config can be read."""
+    found = [{key: layer[key]} for _, layer in layers if key in layer]
+    return merge_arguments(Keys, {}, found[-1])[key] if found else None
+
+
+def trust_of(layers: Sequence[Layer], trust: Sequence[str]) -> list[str]:
+    modules = [trust] if isinstance(trust, str) else list(trust)
+    return [*modules, ANYTHING] if last_value(layers, "weights_only") is False else modules
 
 
 def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
@@ -135,6 +162,6 @@ def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
     if not isinstance(value, dict):
         return {prefix: value}
     flat = {prefix: value["class_path"]} if is_node(value) else {}
-    for name, item in (value["init_args"] if is_node(value) else value).items():
+    for name, item in (value.get("init_args") or {} if is_node(value) else value).items():
         flat |= flatten(item, f"{prefix}.{name}" if prefix else name)
     return flat

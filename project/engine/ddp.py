@@ -29,12 +29,25 @@ class ExactDDP(DDPStrategy):
     def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
         # Lightning's does this on a side stream, where gradients would then be accumulated in every step.
         search = self.may_freeze or not (isinstance(model, FullyUsed) and model.uses_every_weight())
+        self._left_out = [weight for weight in model.parameters() if not weight.requires_grad]
         return DistributedDataParallel(
             model,
             self.determine_ddp_device_ids(),
             find_unused_parameters=search,
             bucket_cap_mb_list=None if search else BUCKETS,
         )
+
+    def on_train_batch_start(self, batch: object, batch_idx: int) -> None:
+        """DDP averages only the weights that trained when it was made. Once others thaw, it is made anew."""
+        if isinstance(self.model, DistributedDataParallel) and any(w.requires_grad for w in self._left_out):
+            module, left_out = self.model.module, set(self._left_out)
+            resting = nn.ParameterList(
+                w for w in module.parameters() if not (w.requires_grad or w in left_out)
+            )
+            self.model._remove_autograd_hooks()
+            resting.requires_grad_(True)  # they keep their place, in case they take turns
+            self.model = self._setup_model(module)
+            resting.requires_grad_(False)
 
     def post_backward(self, closure_loss: Tensor) -> None:
         if isinstance(self.model, DistributedDataParallel) and not self.model.find_unused_parameters:

@@ -70,7 +70,7 @@ class Feed:
             iter(fetcher)
         if self._sampler or own.get("loaders"):
             self._batch, fetcher.fetched = done, fetcher.fetched + done
-        elif saved is not None and (reason := self._replay(loaders, done, own.get("last_batch"))):
+        elif saved is not None and (reason := self._replay(loaders, done, own.get("last_batch"))) and saved:
             log.warning(f"This resume is not exact: {reason}.")
 
     def _replay(self, loaders: CombinedLoader, count: int, expected: int | None) -> str | None:

@@ -1,7 +1,6 @@
 """`fit`: train a new run, or continue the one in `run_dir`. The command calls this very function."""
 
 import logging
-import shlex
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -19,24 +18,27 @@ from project.callbacks.history import History
 from project.callbacks.rates import LogRates
 from project.callbacks.tensorboard import Overview, TensorBoard
 from project.callbacks.throughput import Throughput
-from project.core import PROGRAM
 from project.core.checkpoint import trusting
 from project.core.construct import class_paths, describe, is_plain
 from project.core.errors import Stopped, UserError, require
 from project.core.files import expand, write_atomically
 from project.core.launch import is_first_process
+from project.core.one_lightning import require_our_lightning
 from project.core.output import console_logging, copy_log_to, log_to_file
 from project.core.protocols import Scored, is_indexed
-from project.core.trust import foreign_modules, require_our_lightning
+from project.core.trust import ANYTHING, foreign_modules
 from project.engine import resume as resuming
 from project.engine import run_folder
-from project.engine.assemble import as_list, make_trainer
+from project.engine.assemble import make_trainer
+from project.engine.commands import Continuation, offer_new_run
 from project.engine.config import Config, Overrides, build, flatten, read_config, read_layers
 from project.engine.parts import Data, build_parts, give_weights, look_at_data, prepare_for_training
 from project.engine.record import RunRecord
 from project.engine.resume import Resume
 from project.engine.summary import Summary, conclude, read_summary, summarise, write_summary
+from project.engine.trackers import Trackers
 from project.engine.trainer import Trainer
+from project.engine.unfrozen import Unfrozen
 from project.engine.watchers import Watchers, early_stops
 from project.engine.yaml_text import to_yaml
 
@@ -73,10 +75,13 @@ def fit(
         callbacks: Are added to the config's.
         trust: Modules whose Python objects a checkpoint may hold.
     """
-    with console_logging(), trusting(trust), ExitStack() as held:
+    trust = [trust] if isinstance(trust, str) else trust
+    with console_logging(), ExitStack() as held:
         settings = resolve_config(config, overrides, run_dir, model, data)
         folder = expand(settings["run_dir"]) if settings["run_dir"] else None
-        settings["run_dir"] = None  # so that the saved config starts a new run, unless a folder is named
+        ckpt_path = ckpt_path or resuming.starting_point(folder, settings["ckpt_path"])
+        settings |= {"run_dir": None, "ckpt_path": None}  # so that the saved config starts a new run
+        held.enter_context(trusting([ANYTHING] if settings["weights_only"] is False else trust))
         claimed = folder is not None and folder.exists()
         if folder and claimed and is_first_process():
             run_folder.require_own(folder)
@@ -85,10 +90,13 @@ def fit(
         if folder and not resume and (folder / "summary.json").exists():
             log.info(f"The run in {folder} has finished. It kept no checkpoint, so it cannot be extended.")
             return Run(folder, read_summary(folder))
+        for callback in callbacks:
+            require_our_lightning(type(callback))
         given, from_python = model, model is not None or data is not None or bool(callbacks)
         model, data = build_parts(settings, model, data)
         if resume:
             resuming.review_changes(resuming.changes(resume, settings), type(model), type(data))
+            resuming.warn_of_other_arguments(resume.checkpoint, model)
             if not is_plain([settings["model"], settings["data"]]):
                 log.warning(
                     "Arguments that save_hyperparameters has not kept cannot be compared with the run's."
@@ -98,12 +106,13 @@ def fit(
                     give_weights(model, data, resume.checkpoint)
                 run = _report_finished(resume, settings, folder)
                 look_at_data(data, resume.checkpoint)
-                _offer_new_run(data, settings, run.folder)
+                offer_new_run(data, settings, run.folder)
                 return run
         rest = prepare_for_training(settings, model, data, resume.checkpoint if resume else None)
-        trainer = make_trainer(
-            settings, model, [*_callbacks(settings, model, data, rest), *callbacks], training=True
-        )
+        again = Continuation(trust, from_python)
+        ours = [*_callbacks(settings, model, data, rest), again]
+        trainer = make_trainer(settings, model, [*ours, *callbacks], training=True)
+        trackers = Trackers(settings, folder)
 
         if folder is None:
             files = [
@@ -120,13 +129,14 @@ def fit(
                 resuming.set_aside_later(folder, resume)
                 resume.make_last(folder)
             _open_records(folder, settings, data, step)
-        _offer_new_run(data, settings, folder)
-        trainer.use_folder(folder, _loggers(settings, folder, step))
-        words = shlex.join(["--config", str(folder / "config.yaml"), "--run_dir", str(folder)])
-        again = f"the same call, with run_dir={str(folder)!r}" if from_python else f"{PROGRAM} fit {words}"
-        _train(trainer, model, data, resume, again if _saves(settings) else None)
+        offer_new_run(data, settings, folder)
+        trainer.use_folder(folder, [*trackers.loggers, *_loggers(settings, folder, step)])
+        with trackers.opened(folder, step):
+            _train(trainer, model, data, resume, again if _saves(settings) else None)
         folder = Path(trainer.default_root_dir)  # only the first process knew a new one
-        return Run(folder, conclude(trainer, folder, _own_modules(settings), settings["curves"]))
+        return Run(
+            folder, conclude(trainer, folder, [*_own_modules(settings), *again.trust], settings["curves"])
+        )
 
 
 def resolve_config(
@@ -179,6 +189,7 @@ def _callbacks(
         pictures = getattr(exported, str(model.drawn_by) if is_indexed(data) else "Pictures")()
     projects = pictures and isinstance(model, Scored) and is_indexed(data)  # needs: full, needs: image
     chosen = [
+        None if isinstance(model, Scored) else Unfrozen(),  # a task's freezing follows from its epoch
         build(config["schedule"]),
         Console(bar=config["trainer"]["enable_progress_bar"] is not False),
         *rest,
@@ -199,10 +210,9 @@ def _callbacks(
 
 
 def _loggers(config: Config, folder: Path, step: int) -> list[Logger]:
-    """A module's `self.logger` is the first: the config's own, or else TensorBoard."""
-    wanted = config["trainer"]["logger"]
-    board = [] if wanted is False else [TensorBoard(folder, step)]
-    return [*as_list(build(wanted)), *board, History(folder, step if is_first_process() else 0)]
+    """They follow the config's own, since a module's `self.logger` is the first."""
+    board = [] if config["trainer"]["logger"] is False else [TensorBoard(folder, step)]
+    return [*board, History(folder, step if is_first_process() else 0)]
 
 
 def _open_records(folder: Path, config: Config, data: Data, step: int) -> None:
@@ -215,14 +225,17 @@ def _open_records(folder: Path, config: Config, data: Data, step: int) -> None:
 
 
 def _train(
-    trainer: Trainer, model: pl.LightningModule, data: Data, resume: Resume | None, again: str | None
+    trainer: Trainer, model: pl.LightningModule, data: Data, resume: Resume | None, again: Continuation | None
 ) -> None:
+    folder = Path(trainer.default_root_dir)
     if again:
-        log.info(f"Continue    {again}")
+        log.info(f"Continue    {again.words(folder)}")
     try:
         trainer.fit(model, datamodule=data, ckpt_path=resume.path if resume else None)
     except Stopped as stop:
-        next_step = f"Continue with:\n  {again}" if again else "Checkpoints are turned off."
+        if again:
+            again.look_at_checkpoint(folder)
+        next_step = f"Continue with:\n  {again.words(folder)}" if again else "Checkpoints are turned off."
         log.info(f"Stopped by {stop.name} after step {trainer.position.step}. {next_step}")
         raise
     except UserError:
@@ -230,14 +243,6 @@ def _train(
     except Exception:
         log_to_file(traceback.format_exc())
         raise
-
-
-def _offer_new_run(data: Data, config: Config, folder: Path) -> None:
-    if is_indexed(data) and data.differs_from_run():
-        words = ["--config", str(folder / "config.yaml"), "--init_from", str(folder)]
-        root = config["data"]["init_args"].get("root")  # a finished run's config is not written again
-        words += ["--data.root", root] if root else []
-        log.info(f"To train on the data as it is now, start a new run:\n  {PROGRAM} fit {shlex.join(words)}")
 
 
 def _report_finished(resume: Resume, config: Config, folder: Path | None) -> Run:

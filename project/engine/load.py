@@ -10,15 +10,17 @@ from typing import Any
 import pytorch_lightning as pl
 
 from project.core.checkpoint import data_state, find_checkpoint, read_checkpoint, trusting
-from project.core.construct import class_paths, construct, is_node
+from project.core.construct import Given, Node, class_paths, construct, describe, is_node, is_plain
 from project.core.errors import require, some
 from project.core.files import expand
 from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
 from project.core.roles import arguments_with
-from project.core.trust import import_class, require_trust
+from project.core.trust import import_class, require_trust, within
+from project.core.unopened import HYPERPARAMETERS, Unopened, holds_unopened
 from project.engine.assemble import make_trainer
-from project.engine.config import Config, Layer, flatten, read_config, require_model
+from project.engine.config import Config, Layer, flatten, read_config, require_model, trust_of
 from project.engine.parts import Data, build_parts
+from project.engine.resume import warn_of_other_arguments
 
 log = logging.getLogger(__name__)
 SPLIT_KEYS = ("val_fraction", "num_folds", "fold", "split_seed")
@@ -59,14 +61,13 @@ def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[
     """The layers beat what the checkpoint holds."""
     if not ckpt_path:
         return _load_pretrained(layers)
+    trust = trust_of(layers, trust)
     with trusting(trust):
         checkpoint = read_checkpoint(ckpt_path)
     # A class that the user's own configs and keys name is trusted too.
     named = [str(value) for _, layer in layers for value in [*class_paths(layer), *flatten(layer).values()]]
-    classes = [
-        *trust,
-        *set(named).intersection(class_paths([checkpoint.get("model"), checkpoint.get("data")])),
-    ]
+    needed = class_paths([checkpoint.get("model"), checkpoint.get("data")])
+    classes = [*trust, *(path for path in needed if _is_among(path, named))]
     stored = stored_parts(checkpoint, classes)
     seed = checkpoint.get("config", {}).get("seed_everything", 0)
     config = read_config([("", {"seed_everything": seed}), *layers], stored)
@@ -78,8 +79,9 @@ def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[
     same_root = _same_path(now.get("root"), then.get("root"))
     if not same_root and now.get("val_root") == then.get("val_root"):
         now.pop("val_root", None)
-    model: pl.LightningModule = construct(config["model"], classes)
-    data: Data = construct(config["data"], classes)
+    model: pl.LightningModule = construct(_with_objects(config, "model", checkpoint), classes)
+    data: Data = construct(_with_objects(config, "data", checkpoint), classes)
+    warn_of_other_arguments(checkpoint, model)
     if is_indexed(data):
         if same_root and _same_path(now.get("val_root"), then.get("val_root")):
             data.load_state_dict(data_state(checkpoint) | {"skipped": []})
@@ -91,6 +93,31 @@ def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[
         return Loaded(config, model, data, find_checkpoint(ckpt_path), trust)
     model.restore(checkpoint, data)
     return Loaded(config, model, data)
+
+
+def _is_among(path: str, named: list[str]) -> bool:
+    """A checkpoint holds the shortest path to a class, and a config may hold a longer one."""
+    package, _, name = path.rpartition(".")
+    return any(own.rpartition(".")[2] == name and within(own, [package]) for own in named)
+
+
+def _with_objects(config: Config, part: str, checkpoint: Checkpoint) -> Node | None:
+    """The part's node, with the saved hyperparameters themselves in place of their descriptions."""
+    node, saved = config[part], checkpoint.get(HYPERPARAMETERS[part])
+    if not (node and isinstance(saved, dict)):
+        return node
+    arguments = dict(node["init_args"])
+    for name in arguments.keys() & saved.keys():
+        described, value = arguments[name], saved[name]
+        is_lost = not is_plain(described) or (isinstance(value, Unopened) and isinstance(described, list))
+        if is_lost and holds_unopened(value):
+            raise checkpoint["unopened"]
+        is_more_exact = (
+            not isinstance(value, str) and not holds_unopened(value) and describe(value) == described
+        )
+        if is_lost or is_more_exact:
+            arguments[name] = Given(value)
+    return node | {"init_args": arguments}
 
 
 def _load_pretrained(layers: Sequence[Layer]) -> Loaded:

@@ -4,12 +4,14 @@ Lightning works out where to resume from some twenty counters, and repeats or sk
 Here a checkpoint states its `Position`, and the loops go there.
 """
 
+import logging
 import math
 from dataclasses import asdict, replace
 from itertools import product
 from typing import Any, Self, cast
 
 import pytorch_lightning as pl
+from pytorch_lightning.callbacks import BaseFinetuning
 from pytorch_lightning.loops import _EvaluationLoop, _FitLoop, _TrainingEpochLoop
 from pytorch_lightning.loops.fetchers import _DataFetcher
 from pytorch_lightning.loops.progress import _BatchProgress, _ProcessedTracker, _Progress
@@ -21,14 +23,29 @@ from project.core.protocols import Checkpoint, callbacks_of
 from project.engine.feed import Feed
 from project.engine.logged import EpochSums, pool_means
 
+log = logging.getLogger(__name__)
 STEP_HOOKS = ["on_train_batch_start", "on_before_zero_grad", "on_before_backward"]
 STEP_HOOKS += ["on_after_backward", "on_before_optimizer_step", "on_train_batch_end"]
 
 
 def saved_position(checkpoint: Checkpoint) -> Position | None:
-    """Where a checkpoint was saved, or None if another trainer wrote it."""
-    state = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {})
-    return Position(**state["position"]) if "position" in state else None
+    """Where a checkpoint was saved, or None if it holds only weights."""
+    is_whole = "optimizer_states" in checkpoint and "loops" in checkpoint
+    return _position_in(checkpoint["loops"]["fit_loop"]) if is_whole else None
+
+
+def _position_in(loop: dict[str, Any]) -> Position:
+    if stated := loop["state_dict"].get("position"):
+        return Position(**stated)
+    # Lightning's own Trainer wrote this, and its counters must tell.
+    epochs, batches = loop["epoch_progress"]["total"], loop["epoch_loop.batch_progress"]
+    steps = loop["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]["total"][
+        "completed"
+    ]
+    step, batch = steps or batches["total"]["processed"], batches["current"]["processed"]
+    if not batch or (batches["is_last_batch"] and epochs["processed"] == epochs["started"]):
+        return Position(step, epochs["processed"])
+    return Position(step, epochs["started"] - 1, batch, batch if batches["is_last_batch"] else 0)
 
 
 class PoolingEvaluationLoop(_EvaluationLoop):
@@ -58,8 +75,11 @@ class ExactFitLoop(_FitLoop):
 
     def load_state_dict(self, state_dict: dict[str, Any], prefix: str = "") -> None:
         own, loop = state_dict["state_dict"], self.epoch_loop
-        require("position" in own, "Another Trainer wrote this checkpoint. Start from its weights instead.")
-        loop.position = position = Position(**own["position"] | {"finished": False})
+        if "position" not in own:
+            log.warning(
+                "This first resume is not exact: another Trainer saved no random state or data order."
+            )
+        loop.position = position = replace(_position_in(state_dict), finished=False)
         self.epoch_progress, loop.batch_progress = _Progress(), _BatchProgress()
         self.epoch_progress.increment_by(position.epoch)
         loop.batch_progress.total.increment_by(state_dict["epoch_loop.batch_progress"]["total"]["processed"])
@@ -95,18 +115,28 @@ class ExactFitLoop(_FitLoop):
     def on_advance_start(self) -> None:
         self.setup_data()
         self.epoch_loop.feed.reseed("epoch start")
+        # An epoch that was stopped begins again. These have saved what they did at its start.
+        goes_on = self.epoch_loop.resuming is not None and self.epoch_loop.position.batch
+        passed_over = [c for c in callbacks_of(self.trainer) if goes_on and isinstance(c, BaseFinetuning)]
+        for callback in passed_over:
+            vars(callback)["on_train_epoch_start"] = None
         super().on_advance_start()
+        for callback in passed_over:
+            del callback.on_train_epoch_start
 
     def on_advance_end(self) -> None:
         loop = self.epoch_loop
         cut_short = loop.done and not loop._num_ready_batches_reached()  # by a limit on steps or time
+        if cut_short:  # saved before the epoch's last hooks, which an extended run calls at its true end
+            loop.position.finished = True
+            loop.settle()
         pool_means(loop._results)
         loop.feed.reseed("epoch end")
         super().on_advance_end()
         if not cut_short:
             loop.position.epoch, loop.position.batch = loop.position.epoch + 1, 0
-        loop.position.finished = self.done
-        loop.settle()
+            loop.position.finished = self.done
+            loop.settle()
 
 
 class ExactEpochLoop(_TrainingEpochLoop):

@@ -6,13 +6,31 @@ hand an SGD the weight decay of the AdamW before it.
 
 import inspect
 import logging
-from collections.abc import Callable
+import math
+import re
 from contextlib import suppress
+from dataclasses import is_dataclass
 from typing import Any, get_args, get_origin
 
-from project.core.construct import Recorded, describe, is_node, is_plain
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from project.core import PACKAGE
+from project.core.construct import Node, Recorded, class_paths, describe, is_node, is_plain
 from project.core.errors import UserError, require, suggest
-from project.core.trust import import_class
+from project.core.exports import public_path
+from project.core.one_lightning import our_name
+from project.core.signatures import (
+    FACTORIES,
+    Maker,
+    Parameter,
+    is_a,
+    is_callable,
+    made_by,
+    options,
+    parameter_of,
+    parameters,
+)
+from project.core.trust import import_class, import_maker
 from project.engine import schema
 from project.engine.yaml_text import parse_yaml
 
@@ -24,13 +42,13 @@ class Typed(str):
 
 
 def merge_arguments(
-    cls: type, below: dict[str, Any], layer: dict[str, Any], prefix: str = ""
+    cls: Maker, below: dict[str, Any], layer: dict[str, Any], prefix: str = ""
 ) -> dict[str, Any]:
     """The arguments of `cls` after one more layer.
 
     `a.b: 1` means `a: {b: 1}`, `a+` adds to a list, and `a.b?` is set only where there is such a key.
     """
-    known, merged = schema.parameters(cls), dict(below)
+    known, merged = parameters(cls), dict(below)
     for written, value in layer.items():
         if written.endswith("?"):
             with suppress(UserError):
@@ -44,26 +62,34 @@ def merge_arguments(
         name, appends = name.removesuffix("+"), name.endswith("+")
         if name not in known and "**" not in known:
             raise UserError(f"There is no key {prefix}{name}.{_nearest(name, cls, merged, prefix)}")
-        annotation, default = known.get(name, schema.Parameter())
+        annotation, default = parameter_of(cls, name)
+        if name not in known and not schema.accepted_classes(annotation):  # a guess must not refuse a value
+            annotation, default = Parameter()
         earlier = merged.get(name, _plain_default(default, cls))
         if appends:
             value = _read(value, annotation)
             added = _merge(None, value if isinstance(value, list) else [value], annotation, prefix + name)
             kept = earlier if isinstance(earlier, list) else []
             merged[name] = ([earlier] if is_node(earlier) else kept) + added
+        elif (plain := describe(default)) == _read(value, annotation) and not any(class_paths(plain)):
+            merged[name] = plain  # whatever its annotation says
         else:
             merged[name] = _merge(earlier, value, annotation, prefix + name)
+            is_ours = cls.__module__.startswith((f"{PACKAGE}.", "torch.optim."))
+            require(
+                not (is_ours and merged[name] in (math.inf, -math.inf)), f"{prefix}{name} must be a number."
+            )
     return merged
 
 
 def _merge(below: Any, value: Any, annotation: Any, key: str) -> Any:
     typed, value = value, _read(value, annotation)
     accepted = schema.accepted_classes(annotation)
-    only_classes = {str, float, int}.isdisjoint(schema.options(annotation))
+    only_classes = {str, float, int}.isdisjoint(options(annotation))
     if (
         isinstance(value, str)
         and accepted
-        and (_looks_like_a_class(value) or (only_classes and not schema.fits(value, annotation)))
+        and (_looks_like_a_class(value, annotation) or (only_classes and not schema.fits(value, annotation)))
     ):
         value = {"class_path": value}
     if is_node(value):
@@ -76,7 +102,8 @@ def _merge(below: Any, value: Any, annotation: Any, key: str) -> Any:
     if isinstance(value, dict) and accepted and not schema.fits(value, annotation):
         base = accepted[0]
         require(
-            base is not object and not base.__module__.startswith(("torch", "pytorch_lightning.c")),
+            base is not object
+            and not our_name(base.__module__).startswith(("torch.", "pytorch_lightning.c")),
             f"{key} needs a class_path, or --{key} MODULE.CLASS.",
         )
         return _merge_node(None, {"class_path": describe(base)["class_path"], **value}, annotation, key)
@@ -91,12 +118,18 @@ def _merge(below: Any, value: Any, annotation: Any, key: str) -> Any:
 def _merge_node(below: Any, value: dict[str, Any], annotation: Any, key: str) -> dict[str, Any]:
     arguments = below["init_args"] if is_node(below) else {}
     if "class_path" in value:
-        cls = schema.find_class(str(value["class_path"]), annotation, key)
+        cls = schema.find_maker(str(value["class_path"]), annotation, key)
     else:
-        cls = class_of(below)
-    path = describe(cls)["class_path"]
+        cls = maker_of(below)
+    if key == "lr_scheduler" and cls is ReduceLROnPlateau:  # LightningCLI's own takes a `monitor`
+        cls = schema.find_maker("pytorch_lightning.cli.ReduceLROnPlateau", annotation, key)
+    path = (
+        public_path(cls)
+        if inspect.isclass(cls)
+        else (below | value if is_node(below) else value)["class_path"]
+    )
     layer = {name: item for name, item in value.items() if name != "class_path"}
-    if is_node(below) and not _continues(cls, class_of(below)):
+    if is_node(below) and not _continues(cls, maker_of(below)):
         again = {*layer, *(layer.get("init_args") or {})}
         if dropped := [f"{name} {item}" for name, item in arguments.items() if name not in again]:
             log.info(f"{key} is now {cls.__name__}, and does not take over: {', '.join(dropped)[:300]}.")
@@ -104,14 +137,18 @@ def _merge_node(below: Any, value: dict[str, Any], annotation: Any, key: str) ->
     return {"class_path": path, "init_args": merge_arguments(cls, arguments, layer, f"{key}.")}
 
 
-def _continues(cls: type, earlier: type) -> bool:
+def _continues(cls: Maker, earlier: Maker) -> bool:
     """A subclass of a model or data module takes its arguments. AdamW, a subclass of Adam, must not."""
-    inherits = issubclass(earlier, Recorded) and issubclass(cls, earlier)
-    return cls is earlier or (inherits and schema.parameters(earlier).keys() <= schema.parameters(cls).keys())
+    inherits = is_a(earlier, Recorded) and earlier in getattr(cls, "__mro__", ())
+    return cls is earlier or (inherits and parameters(earlier).keys() <= parameters(cls).keys())
 
 
-def class_of(node: dict[str, Any]) -> type:
+def class_of(node: Node) -> type:
     return import_class(node["class_path"], trust=[node["class_path"]])
+
+
+def maker_of(node: Node) -> Maker:
+    return import_maker(node["class_path"], trust=[node["class_path"]])
 
 
 def _read(value: Any, annotation: Any) -> Any:
@@ -124,8 +161,11 @@ def _read(value: Any, annotation: Any) -> Any:
     return str(value)
 
 
-def _looks_like_a_class(name: str) -> bool:
-    return all(part.isidentifier() for part in name.split(".")) and name.rpartition(".")[2][0].isupper()
+def _looks_like_a_class(name: str, annotation: Any) -> bool:
+    """Or, where one is taken, like a function with its module."""
+    *modules, last = parts = name.split(".")
+    is_function = bool(modules) and any(map(is_callable, options(annotation)))
+    return all(part.isidentifier() for part in parts) and (last[0].isupper() or is_function)
 
 
 def _checked(value: Any, typed: Any, annotation: Any, key: str) -> Any:
@@ -146,33 +186,34 @@ def _checked(value: Any, typed: Any, annotation: Any, key: str) -> Any:
     raise UserError(f"{key} must be {schema.in_words(annotation)}, not {repr(value)[:200]}.")
 
 
-def _plain_default(default: Any, owner: type) -> Any:
+def _plain_default(default: Any, owner: Maker) -> Any:
     """None where plain data cannot say it. The constructor's own default then stands."""
     plain = describe(default)
     # Another's class may ask for a class or for an object, and have dicts whose keys YAML would change.
-    is_ambiguous = not issubclass(owner, Recorded) and "{" in repr(plain)
-    return None if default is inspect.Parameter.empty or not is_plain(plain) or is_ambiguous else plain
+    is_ambiguous = "{" in repr(plain) and not (is_a(owner, Recorded) or is_dataclass(type(default)))
+    is_lost = not is_plain(plain) or re.search(r"\bnan\b", repr(plain)) or inspect.isroutine(default)
+    return None if default is inspect.Parameter.empty or is_lost or is_ambiguous else plain
 
 
-def plain_defaults(node: dict[str, Any]) -> dict[str, Any]:
+def plain_defaults(node: Node) -> dict[str, Any]:
     with suppress(UserError):  # a class that was made within a function cannot be imported
-        cls = class_of(node)
-        return {name: _plain_default(default, cls) for name, (_, default) in schema.parameters(cls).items()}
+        cls = maker_of(node)
+        return {name: _plain_default(default, cls) for name, (_, default) in parameters(cls).items()}
     return {}
 
 
-def _nearest(name: str, cls: type, arguments: dict[str, Any], prefix: str) -> str:
+def _nearest(name: str, cls: Maker, arguments: dict[str, Any], prefix: str) -> str:
     """Offer a key of this class, or the same name further down: `model.lr` is `model.optimizer.lr`."""
 
-    def keys_below(cls: type, arguments: dict[str, Any], prefix: str) -> list[str]:
+    def keys_below(cls: Maker, arguments: dict[str, Any], prefix: str) -> list[str]:
         nodes = {key: node for key, node in arguments.items() if is_node(node)}
-        deeper = (keys_below(class_of(n), n["init_args"], f"{prefix}{key}.") for key, n in nodes.items())
-        return [*(prefix + key for key in schema.parameters(cls)), *(key for keys in deeper for key in keys)]
+        deeper = (keys_below(maker_of(n), n["init_args"], f"{prefix}{key}.") for key, n in nodes.items())
+        return [*(prefix + key for key in parameters(cls)), *(key for keys in deeper for key in keys)]
 
     if misplaced := [key for key in keys_below(cls, arguments, prefix) if key.endswith(f".{name}")]:
         return f" Did you mean {misplaced[0]}?"
-    near = suggest(name, schema.parameters(cls))
-    return near.replace("mean ", f"mean {prefix}") or f" There are: {', '.join(schema.parameters(cls))}."
+    near = suggest(name, parameters(cls))
+    return near.replace("mean ", f"mean {prefix}") or f" There are: {', '.join(parameters(cls))}."
 
 
 def with_defaults(value: Any, annotation: Any = Any) -> Any:
@@ -181,17 +222,30 @@ def with_defaults(value: Any, annotation: Any = Any) -> Any:
         return [with_defaults(item) for item in value]
     if not is_node(value):
         return schema.with_floats(value, annotation)
-    known, arguments = schema.parameters(class_of(value)), {}
-    # Its owner supplies a callable's first arguments, such as an optimizer's params.
-    if get_origin(annotation) is Callable:
-        known = dict(list(known.items())[len(get_args(annotation)[0]) :])
-    for name, (_, default) in known.items():
-        if (plain := _plain_default(default, class_of(value))) is not None or default is None:
+    maker, arguments = maker_of(value), {}
+    known = parameters(maker)
+    if not inspect.isclass(maker):  # a function is called by its owner, or has what it needs
+        known = {name: known[name] for name in known.keys() & value["init_args"].keys()}
+    # Its owner supplies a factory's first arguments, such as an optimizer's params.
+    supplied = max(_supplied(option, maker) for option in options(annotation))
+    for name, (_, default) in list(known.items())[supplied if inspect.isclass(maker) else 0 :]:
+        if (plain := _plain_default(default, maker)) is not None or default is None:
             arguments[name] = plain
         given = name in value["init_args"] or name == "**"
         require(given or default is not inspect.Parameter.empty, f"{value['class_path']} needs {name}.")
     arguments = {
-        name: with_defaults(item, known.get(name, schema.Parameter()).annotation)
+        name: with_defaults(item, known.get(name, Parameter()).annotation)
         for name, item in (arguments | value["init_args"]).items()
     }
     return {"class_path": value["class_path"], "init_args": arguments}
+
+
+def _supplied(option: Any, maker: Maker) -> int:
+    """How many of a class's arguments come from whoever takes it under this annotation."""
+    if is_a(maker, FACTORIES):
+        return 1
+    if type in (option, get_origin(option)):
+        return len(parameters(maker))
+    if not is_a(maker, made_by(option)):
+        return 0
+    return len(parameters(maker)) if get_args(option)[0] is ... else len(get_args(option)[0])

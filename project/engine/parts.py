@@ -9,6 +9,7 @@ from project.core.checkpoint import data_state, load_weights, read_checkpoint
 from project.core.errors import UserError, require
 from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
 from project.engine.config import Config, build, require_model
+from project.engine.lightning_cli import use_optimizer
 
 log = logging.getLogger(__name__)
 Data = pl.LightningDataModule | None
@@ -35,6 +36,7 @@ def prepare_for_training(
         f"The config names no data, and {type(model).__name__} has no train_dataloader. "
         "Add --data MODULE.CLASS.",
     )
+    use_optimizer(model, build(config["optimizer"]), build(config["lr_scheduler"]))
     start = read_checkpoint(config["init_from"]) if config["init_from"] and not resumed else None
     if is_indexed(data):
         if resumed:
@@ -50,7 +52,7 @@ def prepare_for_training(
             model.start_from(start, data)
         model.connect(data)
     if is_indexed(data):
-        data.require_a_batch()
+        data.limit_batch_size()
     callbacks = data.fit_callbacks() if is_indexed(data) else []
     return [StartFrom(start), *callbacks] if start and not isinstance(model, SelfBuilding) else callbacks
 

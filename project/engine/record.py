@@ -1,20 +1,21 @@
 """What a run adds to its checkpoints, so that one is enough to continue it or to use its model."""
 
-import inspect
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.utilities.parsing import clean_namespace
 
 from project.callbacks.monitor import newest_metrics
 from project.core import ranks
-from project.core.construct import describe
 from project.core.protocols import Checkpoint, callbacks_of, datamodule_of
+from project.core.signatures import options, parameter_of
+from project.core.unopened import HYPERPARAMETERS
 from project.engine.config import Config
 from project.engine.trainer import Trainer
 
@@ -31,6 +32,8 @@ class RunRecord(pl.Callback):
         for callback in callbacks_of(trainer):
             if isinstance(callback, ModelCheckpoint) and callback.dirpath is None:
                 callback.dirpath = os.path.realpath(folder / "model_checkpoints")
+        if data := datamodule_of(trainer):
+            clean_namespace(data.hparams)  # Lightning drops what cannot be pickled only from the model's
 
     def on_save_checkpoint(
         self, trainer: pl.Trainer, model: pl.LightningModule, checkpoint: Checkpoint
@@ -39,10 +42,9 @@ class RunRecord(pl.Callback):
         checkpoint["metrics"] = newest_metrics(trainer)
         for name in ("model", "data"):
             checkpoint.setdefault(name, self.config[name])
-        owners = {"hyper_parameters": model, "datamodule_hyper_parameters": datamodule_of(trainer)}
-        for name, owner in owners.items():
-            if name in checkpoint:
-                checkpoint[name] = _plain_hyperparameters(checkpoint[name], type(owner))
+        for name, owner in {"model": model, "data": datamodule_of(trainer)}.items():
+            if (key := HYPERPARAMETERS[name]) in checkpoint:
+                checkpoint[key] = _worth_saving(checkpoint[key], type(owner))
         # These hold NumPy's numbers after, say, a LambdaLR with np.cos.
         for name in checkpoint.keys() & {"lr_schedulers", "optimizer_states"}:
             checkpoint[name] = apply_to_collection(checkpoint[name], np.generic, np.generic.item)
@@ -57,11 +59,16 @@ class RunRecord(pl.Callback):
         trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self._metrics.items()})
 
 
-def _plain_hyperparameters(values: dict[str, Any], owner: type) -> dict[str, Any]:
-    """An object would make the file unsafe to load, so it is described, unless it is the default anyway."""
-    parameters, plain = inspect.signature(owner).parameters, {}
+def _worth_saving(values: Mapping[str, object], owner: type) -> Mapping[str, object]:
+    """As Lightning saves them, but with fewer objects: any one makes a file need `weights_only=False`."""
+    if not isinstance(values, dict):  # OmegaConf's
+        return values
+    kept = {}
     for name, value in values.items():
-        is_default = name in parameters and value is parameters[name].default
-        if not is_default or isinstance(value, int | float | str):
-            plain[name] = tuple(describe(value)) if isinstance(value, tuple) else describe(value)
-    return plain
+        annotation, default = parameter_of(owner, name)
+        may_be_text = str in (*options(annotation), type(default)) or issubclass(
+            owner, pl.LightningDataModule
+        )
+        if value is not default or isinstance(value, int | float | str):
+            kept[name] = os.fspath(value) if isinstance(value, Path) and may_be_text else value
+    return kept

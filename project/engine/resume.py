@@ -13,13 +13,13 @@ import pytorch_lightning as pl
 
 from project.core.checkpoint import (
     DamagedCheckpointError,
+    copy_checkpoint,
     find_checkpoint,
     periodic_checkpoints,
     read_checkpoint,
     step_in_name,
-    write_checkpoint,
 )
-from project.core.construct import is_node
+from project.core.construct import is_node, is_plain
 from project.core.errors import UserError, require
 from project.core.files import expand, writing
 from project.core.launch import is_first_process
@@ -32,6 +32,7 @@ from project.engine.watchers import early_stops, has_more_patience
 
 log = logging.getLogger(__name__)
 LENGTHS = ("max_epochs", "max_steps", "max_time")
+OPTIMIZING = ("optimizer", "lr_scheduler")  # a checkpoint would undo any change to these
 
 
 @dataclass
@@ -52,11 +53,17 @@ class Resume:
 
     def make_last(self, folder: Path) -> None:
         """Make this the checkpoint that the folder's run continues from."""
-        write_checkpoint(self.checkpoint, folder / "checkpoints" / "last.ckpt")
+        copy_checkpoint(self.path, folder / "checkpoints" / "last.ckpt")
 
     @property
     def order(self) -> tuple[int, bool]:
         return self.position.step, not self.position.validation_due
+
+
+def starting_point(folder: Path | None, configured: str | None) -> str | None:
+    """A config's `ckpt_path` only starts a run, or the same command would go back there at each resume."""
+    has_begun = folder is not None and _checkpoint_files(folder)
+    return None if has_begun or configured in ("last", "hpc") else configured  # Lightning's words for that
 
 
 def find(folder: Path | None, named: str | Path | None) -> Resume | None:
@@ -97,7 +104,7 @@ def mend_damaged(folder: Path, resume: Resume) -> None:
     for path in _checkpoint_files(folder):
         found = _load(path) if step_in_name(path) in (None, record["step"]) else None
         if found and found.order == (record["step"], True):
-            write_checkpoint(found.checkpoint, best)
+            copy_checkpoint(path, best)
             log.info(f"best.ckpt is restored from {path.name}, which holds the same step.")
             return
     with writing(best), suppress(FileNotFoundError):
@@ -142,7 +149,7 @@ def set_aside_later(folder: Path, resume: Resume) -> None:
 def changes(resume: Resume, config: Config) -> dict[str, tuple[Any, Any]]:
     """The keys that differ from the checkpoint's, each with its old and its new value."""
     stored = {name: resume.checkpoint[name] for name in resume.checkpoint.keys() & {"model", "data"}}
-    old = resume.checkpoint.get("config", stored)
+    old = dict.fromkeys(OPTIMIZING) | resume.checkpoint["config"] if "config" in resume.checkpoint else stored
     return dict(found for key in config if key in old for found in _differences(old[key], config[key], key))
 
 
@@ -156,7 +163,8 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, tuple[Any,
             yield from _differences(*pair, f"{key}.{place}")
         return
     elif not (key in SECTIONS and isinstance(old, dict) and isinstance(new, dict)):
-        if _with_text_keys(old) != _with_text_keys(new):
+        is_known = is_plain([old, new]) or (is_node(old) and is_node(new))
+        if is_known and _with_text_keys(old) != _with_text_keys(new):
             yield key, tuple(side["class_path"] if is_node(side) else side for side in (old, new))
         return
     for name in new | old:
@@ -181,7 +189,11 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type)
         section, name, *_ = *key.split("."), ""
         if section == "model":
             return name not in adjustable or key == "model.optimizer"
-        return key in ("seed_everything", "data") or (section == "data" and name in fixed)
+        return (
+            key in ("seed_everything", "data")
+            or section in OPTIMIZING
+            or (section == "data" and name in fixed)
+        )
 
     lines = {key: f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items()}
     if refused := [line for key, line in lines.items() if is_fixed(key)]:
@@ -191,6 +203,19 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type)
         )
     if lines:
         log.info(f"The config differs from the checkpoint's:{''.join(lines.values())}")
+
+
+def warn_of_other_arguments(checkpoint: dict[str, Any], model: pl.LightningModule) -> None:
+    """Another Trainer's checkpoint has no config to compare, but it may have hyperparameters."""
+    saved = {} if "model" in checkpoint else checkpoint.get("hyper_parameters", {})
+    shared = [name for name in model.hparams if name in saved] if isinstance(saved, dict) else []
+    simple = [
+        name
+        for name in shared
+        if all(isinstance(v, int | float | str) for v in (saved[name], model.hparams[name]))
+    ]
+    if other := [f"--model.{name} {saved[name]}" for name in simple if saved[name] != model.hparams[name]]:
+        log.warning(f"The checkpoint was trained with other arguments than the config's: {' '.join(other)}")
 
 
 def is_at_limit(resume: Resume, config: Config) -> bool:

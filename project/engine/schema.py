@@ -4,63 +4,33 @@ import collections.abc
 import importlib
 import inspect
 import math
-import types
 import typing
-from contextlib import suppress
+from collections.abc import Iterator
+from enum import Enum
 from functools import cache
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
+import numpy as np
 from jsonargparse import ArgumentError, ArgumentParser
+from torch import Tensor
 
-from project.core import PACKAGE
 from project.core.errors import UserError, suggest
-from project.core.exports import EXPORTERS
-from project.core.trust import import_class
+from project.core.exports import EXPORTERS, public_path
+from project.core.signatures import FACTORIES, Maker, is_callable, made_by, options
+from project.core.trust import import_maker
 
 # Where a class may be named without its module, as in `--schedule Cosine`.
 HOMES = [
     *EXPORTERS,
     "torch.optim",
+    "torch.optim.lr_scheduler",
     "pytorch_lightning.callbacks",
     "pytorch_lightning.loggers",
     "pytorch_lightning.strategies",
+    "torch.nn",
 ]
 CONTAINERS = (list, tuple, dict, collections.abc.Sequence, collections.abc.Mapping)
 NOUNS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
-
-
-class Parameter(NamedTuple):
-    annotation: Any = Any
-    default: Any = inspect.Parameter.empty
-
-
-@cache
-def parameters(cls: type) -> dict[str, Parameter]:
-    """A constructor's parameters, with those that it passes on to one of our base classes.
-
-    The key `**` stands for further ones whose names cannot be known.
-    """
-    found: dict[str, Parameter] = {}
-    owners = [base for base in cls.__mro__[:-1] if "__init__" in vars(base)]
-    for place, owner in enumerate(owners):
-        constructor, hints = vars(owner)["__init__"], {}
-        with suppress(NameError, TypeError):  # annotations that only a type checker can resolve
-            hints = typing.get_type_hints(constructor)
-        own = list(inspect.signature(constructor).parameters.values())[1:]
-        for parameter in own:
-            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                found.setdefault(parameter.name, Parameter(hints.get(parameter.name, Any), parameter.default))
-        if not own or own[-1].kind != inspect.Parameter.VAR_KEYWORD:
-            break
-        if not any(base.__module__.startswith(f"{PACKAGE}.") for base in owners[place + 1 :]):
-            return found | {"**": Parameter()}
-    return found
-
-
-def options(annotation: Any) -> tuple[Any, ...]:
-    return (
-        get_args(annotation) if get_origin(annotation) in (typing.Union, types.UnionType) else (annotation,)
-    )
 
 
 def accepted_classes(annotation: Any) -> tuple[type, ...]:
@@ -69,11 +39,11 @@ def accepted_classes(annotation: Any) -> tuple[type, ...]:
     for option in options(annotation):
         if type in (option, get_origin(option)):
             accepted.append(object)
-        elif collections.abc.Callable in (option, get_origin(option)):
-            made = get_args(option)[-1:]  # an optimizer is given as a function from parameters to one
-            accepted.append(made[0] if made and getattr(made[0], "__name__", "") == "Optimizer" else object)
+        elif is_callable(option):  # an optimizer is given as a function from parameters to one
+            accepted += [made for made in made_by(option) if made in FACTORIES] or [object]
         elif inspect.isclass(option) and option is not Any and not get_origin(option):
-            accepted += [option] if option.__module__.partition(".")[0] not in PLAIN_MODULES else []
+            is_plain = option.__module__.partition(".")[0] in PLAIN_MODULES or issubclass(option, Enum)
+            accepted += [] if is_plain else [option]
     return tuple(accepted)
 
 
@@ -100,25 +70,43 @@ def with_floats(value: Any, annotation: Any) -> Any:
     return value
 
 
-def find_class(name: str, annotation: Any, key: str) -> type:
-    """The class that the user names, in full or by its last part."""
-    if "." not in name:
-        homes = {known: home for home in HOMES[::-1] for known in dir(importlib.import_module(home))}
-        if name not in homes:
-            near = suggest(name, (known for known in homes if known[0].isupper()))
-            raise UserError(f"{key}: no class is named {name}.{near} Name one of your own with its module.")
-        name = f"{homes[name]}.{name}"
+def find_maker(name: str, annotation: Any, key: str) -> Maker:
+    """The class or the function that the user names. A class may be named by its last part."""
+    accepted = accepted_classes(annotation)
     try:
-        cls = import_class(name, trust=[name])
+        path = name if "." in name else _full_name(name, accepted)
+        maker = import_maker(path, trust=[path])
     except UserError as error:
         raise UserError(f"{key}: {error}") from error
-    if (accepted := accepted_classes(annotation)) and not issubclass(cls, accepted):
-        raise UserError(f"{key}: {name} is not a {' or a '.join(base.__name__ for base in accepted)}.")
-    return cls
+    if accepted and not (issubclass(maker, accepted) if inspect.isclass(maker) else "." in key):
+        raise UserError(f"{key}: {path} is not a {' or a '.join(base.__name__ for base in accepted)}.")
+    return maker
+
+
+def _full_name(name: str, accepted: tuple[type, ...]) -> str:
+    homes = {known: home for home in HOMES[::-1] for known in dir(importlib.import_module(home))}
+    if name in homes:
+        return f"{homes[name]}.{name}"
+    # As in LightningCLI, any class of the right kind that has been imported.
+    loaded = {
+        cls for base in accepted if base is not object for cls in _subclasses(base) if cls.__name__ == name
+    }
+    if len(loaded := {cls for cls in loaded if not loaded & set(cls.__mro__[1:])}) == 1:
+        return public_path(loaded.pop())
+    near = suggest(name, (known for known in homes if known[0].isupper()))
+    raise UserError(f"no class is named {name}.{near} Name one of your own with its module.")
+
+
+def _subclasses(base: type[object]) -> Iterator[type]:
+    for cls in base.__subclasses__():
+        yield cls
+        yield from _subclasses(cls)
 
 
 def fits(value: Any, annotation: Any) -> bool:
     """Whether a plain value has the annotation's type as it stands."""
+    if isinstance(value, list) and {Tensor, np.ndarray}.intersection(options(annotation)):
+        return True
     try:
         parser = _parser_for(annotation)
     except (ValueError, TypeError):  # a type that cannot be checked
@@ -130,7 +118,7 @@ def fits(value: Any, annotation: Any) -> bool:
     # jsonargparse reads text as YAML once more, and lets null pass for any type.
     if value is None:
         return any(option in (Any, type(None)) for option in options(annotation))
-    return not (_reread(value, parsed) or (isinstance(parsed, float) and not math.isfinite(parsed)))
+    return not (_reread(value, parsed) or (isinstance(parsed, float) and math.isnan(parsed)))
 
 
 def _reread(value: Any, parsed: Any) -> bool:
@@ -161,5 +149,9 @@ def in_words(annotation: Any) -> str:
         elif get_origin(option) is dict:
             words.append(f"a mapping (each value {in_words(get_args(option)[1])})")
         else:
-            words.append("a class" if accepted_classes(option) else NOUNS.get(option, f"a {option.__name__}"))
+            words.append(
+                "a class"
+                if accepted_classes(option)
+                else NOUNS.get(option, f"a {getattr(option, '__name__', option)}")
+            )
     return " or ".join(dict.fromkeys(words))

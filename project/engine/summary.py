@@ -65,7 +65,7 @@ def conclude(trainer: Trainer, folder: Path, trust: list[str], curves: bool) -> 
     log.info(f"Finished {summary['steps']:,} steps in {format_duration(summary['seconds'])}.{result}")
     log.info(f"The run is in {folder}. Next:\n  tensorboard --logdir {place}")
     if "Checkpoints" in states and "__main__" not in trust:  # a command cannot import a notebook's classes
-        options = f"--ckpt_path {place} {trust_options(trust)}".strip()
+        options = f"--ckpt_path {place} {trust_options(dict.fromkeys(trust))}".strip()
         if is_indexed(data):
             log.info(f"  {PROGRAM} {'test' if data.count('test') else 'validate'} {options}")
             log.info(f"  {PROGRAM} predict {options} --input FILE_OR_FOLDER")

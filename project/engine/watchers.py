@@ -10,7 +10,8 @@ from project.callbacks.monitor import higher_by_name, higher_is_better, validate
 from project.core.construct import Node, is_node
 from project.core.errors import SharedError
 from project.core.protocols import Checkpoint, callbacks_of
-from project.engine.merge import class_of
+from project.core.signatures import is_a
+from project.engine.merge import maker_of
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 def fill_in_modes(callbacks: list[Node] | Node | None) -> None:
     """Lightning's default is to minimise. A config that names no mode gets that of the metric's name."""
     for node in filter(is_node, callbacks if isinstance(callbacks, list) else [callbacks or {}]):
-        watches = issubclass(class_of(node), EarlyStopping | ModelCheckpoint)
+        watches = is_a(maker_of(node), (EarlyStopping, ModelCheckpoint))
         if watches and higher_by_name(node["init_args"].get("monitor") or ""):
             node["init_args"].setdefault("mode", "max")
 

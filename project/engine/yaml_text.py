@@ -92,7 +92,9 @@ class _Reader:
             return TRUTHS.get(word)
         if _WHOLE.fullmatch(text):
             return int(text.replace("_", ""))
-        if word.lstrip("+-") in (".nan", ".inf") or (_REAL.fullmatch(text) and math.isinf(float(text))):
+        if word.lstrip("+-") == ".inf":
+            return float(word.replace(".", ""))
+        if word.lstrip("+-") == ".nan" or (_REAL.fullmatch(text) and math.isinf(float(text))):
             raise self._error(node, f"{text} is not a finite number")
         if _REAL.fullmatch(text):
             number = float(text)

@@ -4,6 +4,7 @@ No trial step can show that, since a net may skip a layer at random, and so it i
 """
 
 from project.core import PACKAGE
+from project.core.one_lightning import our_name
 
 OURS = """nets.backbone nets.convnet nets.normalize optim.lag optim.larc optim.losses callbacks.profile
 tasks.image.model tasks.video.model tasks.video.heads
@@ -15,5 +16,5 @@ LIBRARIES = ("torch.nn.modules.", "timm.layers.", "pytorch_lightning.callbacks.w
 
 def skips_no_weight(part: object) -> bool:
     """Of a module or a callback. A subclass from elsewhere is not trusted."""
-    home = type(part).__module__
+    home = our_name(type(part).__module__)
     return home in FILES or home.startswith(LIBRARIES)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import sys
 import types
 from pathlib import Path
 
@@ -78,7 +77,6 @@ def test_a_stock_trainers_checkpoint_is_scored_and_starts_a_run():
     stock.save_checkpoint("stock.ckpt")
     assert "--model" in cli("predict --ckpt_path stock.ckpt", status=1).err
     cli(f"predict --ckpt_path stock.ckpt --model {BORING}.BoringModel")
-    assert "--init_from" in fit(f"--model {BORING}.BoringModel", "--ckpt_path stock.ckpt", status=1).err
     frozen = "--trainer.gradient_clip_val 1e-9 --trainer.max_steps 1"
     fit(f"--model {BORING}.BoringModel", f"--init_from stock.ckpt {frozen}")
     torch.testing.assert_close(checkpoint("run")["state_dict"], model.state_dict())
@@ -179,17 +177,6 @@ def test_an_argument_that_only_sounds_like_a_path_is_left_alone():
 
 def test_a_model_without_data_is_told_so():
     assert "--data MODULE.CLASS" in fit("--model tests.plain.Regression", status=1).err
-
-
-@pytest.mark.parametrize("installed", [True, False])
-def test_the_other_lightning_gets_the_import_to_change(monkeypatch, installed):
-    Path("theirs.py").write_text("import lightning as L\nclass Net(L.LightningModule): pass")
-    other = types.ModuleType("lightning")
-    other.LightningModule = type("LightningModule", (), {"__module__": "lightning.pytorch.core.module"})
-    monkeypatch.setitem(sys.modules, "lightning", other if installed else None)
-    monkeypatch.syspath_prepend(".")
-    assert "import pytorch_lightning as L" in fit("--model theirs.Net", status=1).err
-    sys.modules.pop("theirs", None)
 
 
 @pytest.mark.parametrize("parts", [REGRESSION, GAN], ids=["data module", "own loader"])

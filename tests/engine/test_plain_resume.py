@@ -184,6 +184,13 @@ def test_a_model_checkpoint_continues_exactly_too(saving, name):
     assert_same_weights("run", "whole")
 
 
+def test_the_printed_command_trusts_what_the_checkpoint_holds(monkeypatch):
+    monkeypatch.setenv("STOP", "train 8")
+    out = cli(f"fit {REGRESSION} --model {HERE}.KeepsAnArray {STOPPABLE}", status=143).out
+    assert out.count("--trust numpy") == 2  # at the first checkpoint, and at the stop
+    assert "Continuing after step 8" in cli(out.splitlines()[-1].split(maxsplit=3)[3]).out
+
+
 def test_a_checkpoint_with_python_objects_loads_once_it_is_trusted(stop):
     stop(f"fit {REGRESSION} --model {HERE}.KeepsAnArray {STOPPABLE}", "train 2")
     assert "--trust numpy" in cli("fit --run_dir run", status=1).err
