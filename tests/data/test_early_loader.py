@@ -9,6 +9,7 @@ from project.data import ImageData
 from project.models import ImageClassifier
 from tests.parts import Plain
 from tests.python_runs import TRAINERS, make_trainer
+from tests.run import TROUBLE, assert_same_run, fit
 
 
 class Counting(ImageClassifier):
@@ -32,3 +33,10 @@ def test_every_epoch_trains_on_the_cached_features(photos, kind):
     assert model.steps == 6
     assert len(early := model.early_workers - others) == 1
     assert not early & model.workers
+
+
+def test_asking_changes_nothing_in_a_run_that_is_stopped_and_continued(photos, troubled):
+    options = f"{TROUBLE} --model.freeze true --data.cache_features true --data.num_workers 1"
+    asking = f"{options} --model {__name__}.Counting"
+    troubled("SIGTERM train 7", "image", photos, asking, status=143)
+    assert_same_run(fit("image", photos, asking).folder, fit("image", photos, options, "usual").folder)
