@@ -1,6 +1,6 @@
 """Small exchanges between processes. They run on the CPU, so they never wait for a GPU's queue."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import torch
@@ -17,7 +17,7 @@ def _cpu_group() -> "dist.ProcessGroup | None":
     if dist.get_backend() == "gloo":
         return None
     if "gloo" not in _side_groups:
-        _side_groups["gloo"] = dist.new_group(backend="gloo")
+        _side_groups["gloo"] = cast(dist.ProcessGroup, dist.new_group(backend="gloo"))
     return _side_groups["gloo"]
 
 
