@@ -42,7 +42,7 @@ test-floors:
 	grep -oE '"[^" ]+>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > .venv-floors/floors.txt
 	$(MAKE) test VENV=.venv-floors PIP_OPTIONS="--constraint .venv-floors/floors.txt"
 
-.PHONY: schema  # needs: full
+.PHONY: schema
 schema: setup
 	$(BIN)/python -m project.cli.json_schema > configs/schema.json
 
@@ -52,7 +52,7 @@ bench: setup
 	$(BIN)/python -m pip install --quiet --editable ".[bench,dali]"
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-.PHONY: bench-gpu  # needs: image
+.PHONY: bench-gpu
 # ARGS=--toy runs it at toy size on the CPU.
 bench-gpu: setup
 	$(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -29,5 +29,5 @@ def write_folders(output: Path, source: Path = Path("/usr/share/datasets/fashion
             Image.fromarray(picture).save(output / split / CLASSES[label] / f"{number}.png")
 
 
-if __name__ == "__main__":  # needs: image
+if __name__ == "__main__":
     write_folders(*map(Path, sys.argv[1:]))

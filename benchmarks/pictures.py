@@ -1,4 +1,4 @@
-"""Class folders of generated pictures: a few files, linked under many names."""  # needs: image
+"""Class folders of generated pictures: a few files, linked under many names."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

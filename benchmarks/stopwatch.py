@@ -1,4 +1,4 @@
-"""Timing for a device that runs behind its host, and for loaders that run ahead of it."""  # needs: image
+"""Timing for a device that runs behind its host, and for loaders that run ahead of it."""
 
 import multiprocessing
 import time

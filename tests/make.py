@@ -53,7 +53,7 @@ def video(
     return Path(path)
 
 
-def set_display_matrix(path, a, b, c, d):  # needs: video
+def set_display_matrix(path, a, b, c, d):
     """Make an MP4 file's track show its point (x, y) at (ax + cy, bx + dy)."""
     content = bytearray(path.read_bytes())
     matrix = [number << 16 for number in (a, b, 0, c, d, 0, 0, 0)]
@@ -61,7 +61,7 @@ def set_display_matrix(path, a, b, c, d):  # needs: video
     path.write_bytes(content)
 
 
-def flat(colour, height=16, width=16):  # needs: video
+def flat(colour, height=16, width=16):
     return np.full((height, width, 3), colour, np.uint8)
 
 
@@ -84,7 +84,7 @@ def timelines(root, count=8):
     return Path(root) / "segments.csv"
 
 
-def scenes(root, count=10, values=(0, 1, 2)):  # needs: segmentation
+def scenes(root, count=10, values=(0, 1, 2)):
     """Blocks of colour with their masks, in several sizes. The first row of each mask is 255."""
     generator, root = np.random.default_rng(0), Path(root)
     for name in ("images", "masks"):

@@ -74,7 +74,7 @@ def test_the_example_schedule(photos, tmp_path, monkeypatch):
     assert column(run, "lr") == pytest.approx([0.02 * min((4 / step) ** 0.5, 1) for step in range(1, 13)])
 
 
-def test_the_speed_pages_commands():  # needs: image
+def test_the_speed_pages_commands():
     for line in manual.commands("docs/speed.md"):
         cli(f"{line} --trainer.accelerator cpu")
     assert read_json("benchmark.json")["mode"] == "inference"

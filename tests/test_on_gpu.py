@@ -133,7 +133,7 @@ def test_what_the_users_transform_returns_is_resized_on_the_gpu():
 
 
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
-def test_views_and_explanations(trained, photos, kind):  # needs: full
+def test_views_and_explanations(trained, photos, kind):
     line = f"predict --ckpt_path {trained('image')} --input {photos}/red/0.png --data.image_size 16"
     on_both(kind, [f"{line} --tta true --explain seen"])
     assert Path(kind, "seen/0.explained.png").exists()
@@ -150,7 +150,7 @@ def test_tags_and_numbers(kind, options):
 
 @slow
 @pytest.mark.parametrize("options", ["--data.label_kind tags", NUMBERS])
-def test_views_and_explanations_of_tags_and_numbers(options):  # needs: full
+def test_views_and_explanations_of_tags_and_numbers(options):
     table = make.mixtures("mixtures", 32)[options.split()[1]].absolute()
     run = fit("image", table, f"{options} --data.image_size 16 --trainer.max_steps 2").folder
     on_both("cuda", [f"predict --ckpt_path {run} --input {table.parent}/7.png --tta true --explain seen"])
@@ -196,7 +196,7 @@ def test_masks(scenes, kind, options):
     on_both(kind, commands("segmentation", scenes, options, scenes / "images"))
 
 
-def test_views_of_masks(trained, scenes):  # needs: full
+def test_views_of_masks(trained, scenes):
     on_both("cuda", [f"predict --ckpt_path {trained('segmentation')} --input {scenes}/images --tta true"])
 
 

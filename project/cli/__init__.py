@@ -15,9 +15,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             with failures.interruptible():
                 words = list(sys.argv[1:] if argv is None else argv)
-                if words[:1] == ["new"]:  # needs: new
+                if words[:1] == ["new"]:
                     return importlib.import_module(f"{__name__}.new").run(words[1:])  # it takes no config
-                if words[:1] == ["compare"]:  # needs: full
+                if words[:1] == ["compare"]:
                     return importlib.import_module(f"{__name__}.compare").run(words[1:]) or 0
                 request = parse(words)
                 module = "help" if request.help else COMMANDS[request.command].module

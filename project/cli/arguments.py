@@ -36,19 +36,19 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "output": {"metavar": "PATH", "help": "where the result is written"},
     "predictions": {"metavar": "FILE", "help": "write each sample's prediction beside its label"},
     "top_k": {"type": int, "metavar": "K", "help": "classes to write for each sample"},
-    "tta": {"type": true_or_false, "metavar": "true", "help": "average over several views"},  # needs: full
-    "explain": {"metavar": "FOLDER", "help": "draw what the model looked at"},  # needs: full
-    "timeline": {"type": true_or_false, "metavar": "true", "help": "write segments"},  # needs: video
-    "clip_seconds": {"type": float, "metavar": "S", "help": "the sliding window"},  # needs: video
-    "min_seconds": {"type": float, "metavar": "S", "help": "the least length of a segment"},  # needs: video
-    "watch": {"metavar": "FOLDER", "help": "write each timeline as a picture and WebVTT"},  # needs: video
-    "vary": {"action": "append", "metavar": "KEY=A,B", "help": "values, or a range"},  # needs: full
-    "trials": {"type": int, "metavar": "N", "help": "search with Optuna, not on a grid"},  # needs: full
-    "folds": {"type": int, "metavar": "K", "help": "cross-validate each trial"},  # needs: full
-    "seeds": {"type": int, "metavar": "N", "help": "repeat each trial"},  # needs: full
-    "mode": {"choices": ["train", "inference"], "help": "what to time (default: train)"},  # needs: full
-    "steps": {"type": int, "metavar": "N", "help": "steps to time (default: 30)"},  # needs: full
-    "warmup": {"type": int, "metavar": "N", "help": "steps to skip first (default: 5)"},  # needs: full
+    "tta": {"type": true_or_false, "metavar": "true", "help": "average over several views"},
+    "explain": {"metavar": "FOLDER", "help": "draw what the model looked at"},
+    "timeline": {"type": true_or_false, "metavar": "true", "help": "write segments"},
+    "clip_seconds": {"type": float, "metavar": "S", "help": "the sliding window"},
+    "min_seconds": {"type": float, "metavar": "S", "help": "the least length of a segment"},
+    "watch": {"metavar": "FOLDER", "help": "write each timeline as a picture and WebVTT"},
+    "vary": {"action": "append", "metavar": "KEY=A,B", "help": "values, or a range"},
+    "trials": {"type": int, "metavar": "N", "help": "search with Optuna, not on a grid"},
+    "folds": {"type": int, "metavar": "K", "help": "cross-validate each trial"},
+    "seeds": {"type": int, "metavar": "N", "help": "repeat each trial"},
+    "mode": {"choices": ["train", "inference"], "help": "what to time (default: train)"},
+    "steps": {"type": int, "metavar": "N", "help": "steps to time (default: 30)"},
+    "warmup": {"type": int, "metavar": "N", "help": "steps to skip first (default: 5)"},
 }
 
 
@@ -72,11 +72,11 @@ COMMANDS = {
     ),
     "export": Command("export", "write a checkpoint as an ONNX model", "ckpt_path output trust"),
     "check": Command("check", "read all of the data, and report its problems", "output"),
-    "benchmark": Command("benchmark", "time a model's steps", "mode steps warmup output"),  # needs: full
-    "sweep": Command("sweep", "try settings, over folds and seeds", "vary trials folds seeds"),  # needs: full
-    "compare": Command("compare", "set runs side by side", ""),  # needs: full
-    "lr_find": Command("lr_find", "suggest a learning rate", "output"),  # needs: full
-    "new": Command("new", "write a fresh project from this checkout", ""),  # needs: new
+    "benchmark": Command("benchmark", "time a model's steps", "mode steps warmup output"),
+    "sweep": Command("sweep", "try settings, over folds and seeds", "vary trials folds seeds"),
+    "compare": Command("compare", "set runs side by side", ""),
+    "lr_find": Command("lr_find", "suggest a learning rate", "output"),
+    "new": Command("new", "write a fresh project from this checkout", ""),
 }
 OVERVIEW = f"""usage: {PROGRAM} COMMAND [--config FILE ...] [--KEY VALUE ...]
 
@@ -101,19 +101,19 @@ class Request:
     output: str | None = None
     predictions: str | None = None
     top_k: int = 1
-    tta: bool = False  # needs: full
-    explain: str | None = None  # needs: full
-    timeline: bool = False  # needs: video
-    clip_seconds: float | None = None  # needs: video
-    min_seconds: float = 0.0  # needs: video
-    watch: str | None = None  # needs: video
-    vary: Sequence[str] = ()  # needs: full
-    trials: int | None = None  # needs: full
-    folds: int | None = None  # needs: full
-    seeds: int = 1  # needs: full
-    mode: str = "train"  # needs: full
-    steps: int = 30  # needs: full
-    warmup: int = 5  # needs: full
+    tta: bool = False
+    explain: str | None = None
+    timeline: bool = False
+    clip_seconds: float | None = None
+    min_seconds: float = 0.0
+    watch: str | None = None
+    vary: Sequence[str] = ()
+    trials: int | None = None
+    folds: int | None = None
+    seeds: int = 1
+    mode: str = "train"
+    steps: int = 30
+    warmup: int = 5
 
 
 class Parser(argparse.ArgumentParser):

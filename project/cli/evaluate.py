@@ -33,7 +33,7 @@ def run(request: Request) -> None:
     if isinstance(data, DataModule):
         data.setup(request.command)
         log.info(f"Scoring {data.count(split):,} {split} samples of {data.index.roots[0]}.")
-    if isinstance(model, Task) and isinstance(data, DataModule):  # needs: full
+    if isinstance(model, Task) and isinstance(data, DataModule):
         callbacks += [Intervals(model, data, split), ConstantGuess()]
     # A config's limit is for training. Only one that is typed holds here.
     limit = f"limit_{split}_batches"

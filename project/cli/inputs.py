@@ -1,7 +1,7 @@
 """From a request to what the engine takes."""
 
 import os
-from dataclasses import replace  # needs: full
+from dataclasses import replace
 
 from project.cli.arguments import Request
 from project.core.checkpoint import find_checkpoint
@@ -10,7 +10,7 @@ from project.core.sweep import best_checkpoints
 from project.engine.config import Config, Layer, find_config, flatten, last_value, read_config, read_layers
 from project.engine.load import Loaded, load
 from project.engine.merge import Typed
-from project.studies.ensemble import load_ensemble  # needs: full
+from project.studies.ensemble import load_ensemble
 
 
 def overrides_of(request: Request) -> list[tuple[str, object]]:
@@ -25,7 +25,7 @@ def config_of(request: Request) -> Config:
 
 def load_for(request: Request) -> Loaded:
     request.ckpt_path = request.ckpt_path or last_value(_layers(request), "ckpt_path")
-    if members := best_checkpoints(request.ckpt_path):  # needs: full
+    if members := best_checkpoints(request.ckpt_path):
         loaded = load_ensemble(
             request.command, _layers(request), members, request.trust, bool(request.explain)
         )

@@ -36,18 +36,18 @@ def run(request: Request) -> None:
         data.use_inputs(str(request.input))
     if request.top_k > 1:
         as_task(loaded.model, "--top_k").top_k = request.top_k
-    if request.tta:  # needs: full
+    if request.tta:
         require(request.ckpt_path, "--tta takes its views from a training run. Name one with --ckpt_path.")
         paths = best_checkpoints(request.ckpt_path) or [expand(str(request.ckpt_path))]
         with trusting(request.trust):
             for member, path in zip(members_of(loaded.model), paths, strict=True):
                 average_views(as_task(member, "--tta"), read_checkpoint(path))
     callbacks: list[pl.Callback] = [BatchBar()]
-    if request.explain:  # needs: full
+    if request.explain:
         task, data = as_task(loaded.model, "--explain"), as_data_module(loaded.data, "--explain")
         callbacks.append(Explainer(expand(request.explain), task, data))
-    timeline = request.timeline or request.watch or request.min_seconds  # needs: video
-    if timeline or request.clip_seconds is not None:  # needs: video
+    timeline = request.timeline or request.watch or request.min_seconds
+    if timeline or request.clip_seconds is not None:
         for member in members_of(loaded.model):
             as_timeline_model(member).predict_timelines(request.clip_seconds, request.min_seconds)
         if request.watch:

@@ -2,7 +2,8 @@
 
 import ast
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -14,10 +15,25 @@ EXPORTERS = [f"{PACKAGE}.{part}" for part in ("models", "data", "callbacks", "ne
 
 @cache
 def export_table(package: str) -> dict[str, str]:
-    """The module of each name that a package imports under `if TYPE_CHECKING`."""
-    source = Path(__file__).parents[1].joinpath(*package.split(".")[1:], "__init__.py").read_text("utf-8")
+    """The module of each name that a package imports under `if TYPE_CHECKING`, unless its file is gone."""
+    source = (_place(package) / "__init__.py").read_text("utf-8")
     imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)]
-    return {name.asname: str(node.module) for node in imports for name in node.names if name.asname}
+    present = [node for node in imports if _place(str(node.module)).with_suffix(".py").exists()]
+    return {name.asname: str(node.module) for node in present for name in node.names if name.asname}
+
+
+def _place(module: str) -> Path:
+    return Path(__file__).parents[1].joinpath(*module.split(".")[1:])
+
+
+@contextmanager
+def optional() -> Iterator[None]:
+    """Leave the block if it imports a file of this package that its owner has deleted."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if not (error.name or "").startswith(f"{PACKAGE}."):
+            raise
 
 
 def export_lazily(package: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:

@@ -380,7 +380,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         if folds:
             log.warning(
                 f"This run is only fold {fold} of {folds}, and the others may score differently."
-                f" To train them all, use sweep --folds {folds}."  # needs: full
+                f" To train them all, use sweep --folds {folds}."
             )
 
     # From the index to batches.

@@ -187,7 +187,7 @@ def _callbacks(
     pictures = build(config["pictures"])
     if pictures is True and isinstance(model, Scored):  # a task's own pictures look samples up in the index
         pictures = getattr(exported, str(model.drawn_by) if is_indexed(data) else "Pictures")()
-    projects = pictures and isinstance(model, Scored) and is_indexed(data)  # needs: full, needs: image
+    projects = pictures and isinstance(model, Scored) and is_indexed(data)
     chosen = [
         None if isinstance(model, Scored) else Unfrozen(),  # a task's freezing follows from its epoch
         build(config["schedule"]),
@@ -197,13 +197,13 @@ def _callbacks(
         ReplicaCheck(),
         Watchers(),
         None if isinstance(model, Scored) else LogRates(),
-        exported.ConstantGuess() if isinstance(model, Scored) else None,  # needs: full
-        exported.Twins(),  # needs: full
+        exported.ConstantGuess() if isinstance(model, Scored) else None,
+        exported.Twins(),
         Throughput(),
         RunRecord(config),
         Overview(flatten({key: config[key] for key in ("model", "data", "schedule", "seed_everything")})),
         pictures,
-        exported.Projector() if projects else None,  # needs: full, needs: image
+        exported.Projector() if projects else None,
         Checkpoints(**config["checkpoint"]) if _saves(config) else None,
     ]
     return [callback for callback in chosen if isinstance(callback, pl.Callback)]

@@ -20,7 +20,7 @@ def find_parts(model: nn.Module, patterns: Sequence[str]) -> list[nn.Module]:
     """The modules whose names match the shell patterns. A backbone's parts go by their own names too."""
     modules = dict(model.named_modules())
     modules |= {name.removeprefix("backbone.net."): module for name, module in modules.items()}
-    modules |= {name.removeprefix("hf."): module for name, module in modules.items()}  # needs: full
+    modules |= {name.removeprefix("hf."): module for name, module in modules.items()}
     parts = []
     for pattern in patterns:
         found = [module for name, module in modules.items() if name and fnmatchcase(name, pattern)]

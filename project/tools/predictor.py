@@ -45,10 +45,10 @@ class Predictor:
         device: str | torch.device | None = None,
         top_k: int = 1,
         trust: Sequence[str] = (),
-        tta: bool = False,  # average over views of each image  # needs: full
-        timeline: bool = False,  # segments from a model of whole clips  # needs: video
-        clip_seconds: float | None = None,  # its sliding window  # needs: video
-        min_seconds: float = 0.0,  # the least length of a segment  # needs: video
+        tta: bool = False,  # average over views of each image
+        timeline: bool = False,  # segments from a model of whole clips
+        clip_seconds: float | None = None,  # its sliding window
+        min_seconds: float = 0.0,  # the least length of a segment
     ) -> None:
         require_range("top_k", top_k, 1)
         paths: Sequence[str | Path] = [checkpoint]
@@ -64,9 +64,9 @@ class Predictor:
                 self.model.restore(contents, self.data)
             self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
             self.model.top_k = top_k
-            if tta:  # needs: full
+            if tta:
                 average_views(self.model, contents)
-            if timeline or min_seconds or clip_seconds is not None:  # needs: video
+            if timeline or min_seconds or clip_seconds is not None:
                 as_timeline_model(self.model).predict_timelines(clip_seconds, min_seconds)
             self.model.freezing.use_fast_copies(self.model.device)
             self.model.on_predict_start()

@@ -95,14 +95,14 @@ class Dimmed(ImageData):
         return super().load(row, training) | {"input": torch.zeros(4)}
 
 
-def test_a_subclass_keeps_its_own_load(photos):  # needs: image
+def test_a_subclass_keeps_its_own_load(photos):
     options = f"--data {__name__}.Dimmed --data.root {photos} --data.batch_size 4 --data.image_size 8"
     fit("image", None, f"{options} {FROZEN} --model.backbone tests.parts.Plain {WITNESS}")
     assert not torch.cat(seen("run")["inputs"]).any()
 
 
 @pytest.mark.parametrize("options", [FROZEN, "--data.cache_pixels true --data.augment_on device"])
-def test_a_batch_with_an_unreadable_image_gets_a_stand_in(options):  # needs: image
+def test_a_batch_with_an_unreadable_image_gets_a_stand_in(options):
     root = make.photos("root")
     make.picture("root/red/bad.png").write_bytes(Path("root/red/0.png").read_bytes()[:80])
     fit("image", root, f"{options} --data.skip_unreadable true --data.val_fraction 0 {WITNESS}")

@@ -209,7 +209,7 @@ def test_classes_that_are_typed_a_little_differently_get_a_warning(caplog):
     assert caplog.text.endswith("kept apart: 'red' and 'Red.' and '\uff52ed'.\n")
 
 
-def test_the_warnings_remedy_works_for_folders_named_by_numbers():  # needs: image
+def test_the_warnings_remedy_works_for_folders_named_by_numbers():
     for number in range(12):
         make.picture(f"root/{number / 4}/1.png")
     assert "--data.label_kind numbers" in fit("image", "root", status=1).err
@@ -241,7 +241,7 @@ def test_the_only_sample_of_a_tag_trains():
         assert 0 in index.rows("train")
 
 
-def test_a_run_whose_validation_shares_no_class_is_refused_with_a_remedy():  # needs: image
+def test_a_run_whose_validation_shares_no_class_is_refused_with_a_remedy():
     make.photos("root/train", 3), make.picture("root/val/images/1.png")
     refusal = fit("image", "root", status=1).err
     assert "Training has blue, green, red; validation has images" in refusal

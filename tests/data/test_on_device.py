@@ -127,7 +127,7 @@ def on_meta(data, count, rows):
 @pytest.mark.parametrize(
     "augment", [Augment(), Augment(None), Augment(color_jitter=0.3, trivial_augment=True), v2.RandomCrop(8)]
 )
-def test_the_hosts_work_does_not_grow_with_the_batch(photos, monkeypatch, augment):  # needs: image
+def test_the_hosts_work_does_not_grow_with_the_batch(photos, monkeypatch, augment):
     data = images(photos, augment, size=8, batch_size=4, cache_pixels=True, cache_dir="cache")
     data._device = lambda: META
     monkeypatch.setattr("project.data.module.reseed", lambda seed, _: torch.manual_seed(seed))
@@ -142,7 +142,7 @@ def test_the_hosts_work_does_not_grow_with_the_batch(photos, monkeypatch, augmen
     assert len(many) < 2 * len(few) if colours else many == few
 
 
-def test_the_same_holds_for_masks(scenes):  # needs: segmentation
+def test_the_same_holds_for_masks(scenes):
     data, counts = SegmentationData(root=str(scenes), crop_size=20, flip=True, augment_on="device"), []
     make.served(data, InputSpec())
     for count in (64, 512):
@@ -155,7 +155,7 @@ def test_the_same_holds_for_masks(scenes):  # needs: segmentation
 
 
 @pytest.mark.parametrize("way", [Crops.one_by_one, Crops.by_products])
-def test_masks_stay_on_their_images(scenes, monkeypatch, way):  # needs: segmentation
+def test_masks_stay_on_their_images(scenes, monkeypatch, way):
     monkeypatch.setattr(Crops, "of_images", way)
     options = {"crop_size": 20, "scale_range": (1, 2), "flip": True, "batch_size": 64, "epoch_batches": 1}
     data = SegmentationData(root=str(scenes), augment_on="device", **options)

@@ -157,7 +157,7 @@ def test_images_in_memory_are_read_as_their_files_are():
 
 
 @pytest.mark.parametrize("options", [{}, {"augment_on": "device"}, {"cache_pixels": True}], ids=str)
-def test_the_white_level_reaches_training_and_its_caches(options, caplog):  # needs: image
+def test_the_white_level_reaches_training_and_its_caches(options, caplog):
     for name in "ab":
         Path("root", name).mkdir(parents=True)
         save_png(f"root/{name}/1.png", np.full((8, 8, 3), 1000, np.uint16))

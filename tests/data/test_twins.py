@@ -18,7 +18,7 @@ def clips(header):
     return fit("video", "clips.csv", "--data.label_columns label --data.batch_size 64 --trainer.max_epochs 1")
 
 
-def test_clips_of_one_recording_are_listed():  # needs: video
+def test_clips_of_one_recording_are_listed():
     result = clips("path,label,recording")
     pairs = [[int(Path(row[split]).stem) for split in ("val", "train")] for row in read_csv("run/twins.csv")]
     assert f"of {len(pairs)} validation samples" in result.err
@@ -27,13 +27,13 @@ def test_clips_of_one_recording_are_listed():  # needs: video
     assert all(val // 2 == train // 2 for val, train in pairs)
 
 
-def test_groups_are_the_remedy():  # needs: video
+def test_groups_are_the_remedy():
     assert "twins" not in clips("path,label,group").err
     assert not Path("run/twins.csv").exists()
 
 
 @pytest.mark.parametrize("copied", [True, False])
-def test_a_single_copy_of_a_photo_is_found(copied):  # needs: image
+def test_a_single_copy_of_a_photo_is_found(copied):
     for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (60, 2, 2, 3), np.uint8)):
         path = Path("photos", "val" if number < 20 else "train", str(number % 2), f"{number}.png")
         path.parent.mkdir(parents=True, exist_ok=True)

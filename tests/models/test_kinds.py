@@ -29,7 +29,7 @@ def tables(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def runs(tables, tmp_path_factory):  # needs: image
+def runs(tables, tmp_path_factory):
     done = {}
 
     def run_of(kind):

@@ -11,7 +11,7 @@ from tests.run import REPOSITORY, cli, read_json
 pytestmark = pytest.mark.slow
 
 
-def test_a_new_project_passes_its_own_checks_and_trains():  # needs: new
+def test_a_new_project_passes_its_own_checks_and_trains():
     cli("new my-birds --tasks image --lean")
 
     def call(line):

@@ -59,8 +59,8 @@ def test_tags_and_numbers_have_their_own_columns(kind, columns):
     "task",
     [
         "image",
-        "video",  # needs: video
-        "segmentation",  # needs: segmentation
+        "video",
+        "segmentation",
     ],
 )
 def test_the_mean_of_equal_runs_scores_and_predicts_as_one_of_them(task, roots):

@@ -89,7 +89,7 @@ def touch(path):
     os.utime(path, ns=(0, path.stat().st_mtime_ns + 1000))
 
 
-def test_a_mask_counts(scenes):  # needs: segmentation
+def test_a_mask_counts(scenes):
     root = shutil.copytree(scenes, Path("scenes"))
     before = stamps("segmentation", root)
     touch(next(path for path in root.rglob("*.png") if "masks" in path.parts))

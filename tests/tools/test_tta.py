@@ -28,7 +28,7 @@ def test_a_model_that_saw_no_other_views_is_left_alone(photos):
     assert "tta changes nothing" in cli(f"predict --ckpt_path {run} --input {photos} --tta true").err
 
 
-def test_a_mask_is_mirrored_back(trained):  # needs: segmentation
+def test_a_mask_is_mirrored_back(trained):
     model = Predictor(trained("segmentation"), "cpu", tta=True).model
     pixels = model.example_input().random_(256)
     assert (model(pixels.flip(-1)).flip(-1) - model(pixels)).abs().max() < 1e-4
