@@ -1,23 +1,15 @@
 """`new`: a fresh project from this checkout, under its own name and with only the parts that it needs."""
 
-import keyword
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatch
-from importlib.metadata import packages_distributions
 from pathlib import Path
 
-from project.cli.arguments import Parser
 from project.cli.prune import MARKER, Pruner
-from project.core import PACKAGE, PROGRAM
-from project.core.errors import import_extra, require, suggest
-from project.core.files import atomic_folder, expand
+from project.core import PACKAGE
+from project.fork.checkout import CHECKOUT, TASKS, new_folder, tidy
 
-CHECKOUT = Path(__file__).parents[2]
-TASKS = ["image", "starter", "video", "segmentation"]  # `make run` trains the first that is chosen
 # Named one by one, so that data, runs and environments in the checkout stay behind.
 COPIED = f"""{PACKAGE}/**/* configs/**/*.yaml tests/**/* docs/**/* benchmarks/*.py notebooks/*.ipynb .ci/*
     .github/**/* .vscode/settings.json .*ignore .pre-commit-config.yaml Dockerfile LICENSE* Makefile README.md
@@ -47,54 +39,15 @@ WORDS = {
 }
 
 
-def run(words: Sequence[str]) -> int:
-    parser = Parser(f"{PROGRAM} new", description="Write a fresh project.", allow_abbrev=False)
-    parser.add_argument("folder", type=expand, help="a new or empty folder; the package is named after it")
-    parser.add_argument("--tasks", default=",".join(TASKS), help="those to keep (default: %(default)s)")
-    parser.add_argument("--lean", action="store_true", help="leave out every optional file too")
-    options = parser.parse_args(words)
-    write_project(options.folder.resolve(), re.split(r"\s*,\s*", options.tasks), options.lean)
-    print(f"Wrote {options.folder}. In that folder, `make run` installs it and trains.")
-    return 0
-
-
-def write_project(folder: Path, tasks: Sequence[str], lean: bool) -> None:
-    is_checkout = (CHECKOUT / "pyproject.toml").is_file() and (CHECKOUT / "configs").is_dir()
-    require(is_checkout, "This is an installed copy, which lacks tests and docs. Run new in a clone.")
-    for task in tasks:
-        require(
-            task in TASKS, f"There is no task {task!r}.{suggest(task, TASKS)} Choose from {','.join(TASKS)}."
-        )
-    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    require(is_free, f"{folder} exists and is not an empty folder. Name a new one.")
-    require(folder != Path.cwd(), "The working folder cannot be replaced. Run new from outside it.")
-    name, example = package_name(folder), min(tasks, key=TASKS.index)
-    import_extra("ruff", "dev", "new")
-    with atomic_folder(folder) as draft:
+def write_full(folder: Path, tasks: Sequence[str], lean: bool) -> None:
+    with new_folder(folder, tasks) as (draft, name):
+        example = min(tasks, key=TASKS.index)
         for path, content in chosen_files({*tasks, *([] if lean else ["full"])}, example).items():
             target = draft.joinpath(*(name if part == PACKAGE else part for part in path.parts))
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(renamed(content, name).encode() if isinstance(content, str) else content)
             target.chmod((CHECKOUT / path).stat().st_mode | 0o200)
-        # Another name changes the order of imports and the length of lines.
-        for job in ("check --fix-only --select I,F401", "format", "check --add-noqa --select E501"):
-            ruff = [sys.executable, "-m", "ruff", *job.split(), "--no-cache"]
-            done = subprocess.run(ruff, cwd=draft, capture_output=True, text=True)
-            require(
-                not done.returncode, f"Mend what `make lint` finds in {CHECKOUT}. Ruff says: {done.stderr}"
-            )
-    require((folder / name).is_dir(), f"Cannot replace {folder}. Name a folder that does not exist yet.")
-
-
-def package_name(folder: Path) -> str:
-    name, remedy = re.sub(r"[-. ]", "_", folder.name.lower()), "Name the folder otherwise, such as my-birds."
-    is_legal = re.fullmatch(r"[a-z](\w*[a-z\d])?", name, re.ASCII) and not keyword.iskeyword(name)
-    require(is_legal, f"A package cannot be named {name!r}. {remedy}")
-    declared = re.findall(r'"([\w-]+)[">[]', (CHECKOUT / "pyproject.toml").read_text("utf-8").lower())
-    taken = {*sys.stdlib_module_names, *packages_distributions(), *(d.replace("-", "_") for d in declared)}
-    taken |= {*re.findall(r"(\w+)/", COPIED), "runs", "dist"}
-    require(name not in taken - {PACKAGE}, f"{name} is already the name of a module or a folder. {remedy}")
-    return name
+        tidy(draft)
 
 
 def chosen_files(parts: set[str], example: str) -> dict[Path, str | bytes]:
