@@ -59,16 +59,16 @@ def test_the_tutorials_task_can_be_timed(tutorial):
 def test_the_python_and_onnx_examples_agree(trained, capsys):
     shutil.copytree(trained("image"), "runs/my_run")
     make.picture("photo.jpg", make.COLOURS["green"], (40, 30))
-    for line in manual.commands("docs/export.md"):
+    for line in manual.commands("docs/guides/export.md"):
         cli(line)
-    for block in manual.blocks("docs/export.md", "python"):
+    for block in manual.blocks("docs/guides/export.md", "python"):
         exec(block, {})
     ours, theirs = capsys.readouterr().out.splitlines()
     assert f"'label': '{theirs}'" in ours
 
 
 def test_the_example_schedule(photos, tmp_path, monkeypatch):
-    manual.write_files("docs/schedules.md", tmp_path)
+    manual.write_files("docs/guides/schedules.md", tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     run = fit("image", photos, "--schedule my_schedules.InverseRoot --schedule.steady_steps 4").folder
     assert column(run, "lr") == pytest.approx([0.02 * min((4 / step) ** 0.5, 1) for step in range(1, 13)])
@@ -84,7 +84,7 @@ def test_the_speed_pages_commands():
 
 
 def test_the_schedule_page_shows_each_overlay_as_it_is():
-    page = (REPOSITORY / "docs/schedules.md").read_text()
+    page = (REPOSITORY / "docs/guides/schedules.md").read_text()
     for overlay in REPOSITORY.glob("configs/schedules/*.yaml"):
         assert overlay.read_text().partition("\n")[2].strip() in page
         assert f"pictures/{overlay.stem}.png" in page
