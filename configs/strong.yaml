@@ -1,6 +1,6 @@
 # For your own photos: a new head on a frozen DINOv2, whose features are worked out once.
 #   python -m project fit --config configs/strong.yaml --data.root PHOTOS
-# It needs the transformers extra. docs/sweeps.md shows how to try other backbones.
+# It needs the transformers extra. docs/guides/sweeps.md shows how to try other backbones.
 seed_everything: 0
 model:
   class_path: project.models.ImageClassifier

@@ -37,7 +37,7 @@ JOINED = Format(
 FORMATS = [
     Format(
         "DICOM",
-        "Convert the scans to PNG, with pydicom.pixel_array and Pillow. docs/data.md has a script.",
+        "Convert the scans to PNG, with pydicom.pixel_array and Pillow. docs/guides/data.md has a script.",
         ".dcm .dicom .ima",
         (128, b"DICM"),
     ),
@@ -47,7 +47,7 @@ FORMATS = [
     Format(
         "Parquet",
         "Open it with pyarrow.parquet.read_table, write each row's bytes to a file of its own, and list the "
-        f"files in {TABLE}. docs/data.md has a script.",
+        f"files in {TABLE}. docs/guides/data.md has a script.",
         ".parquet",
         (0, b"PAR1"),
     ),

@@ -83,7 +83,7 @@ class Pictures(pl.Callback):
             self._next_drawing = math.inf
 
     def setup(self, trainer: pl.Trainer, model: pl.LightningModule, stage: str) -> None:
-        require(isinstance(model, Task), f"{type(self).__name__} needs a Task. See docs/tutorial.md.")
+        require(isinstance(model, Task), f"{type(self).__name__} needs a Task. See docs/guides/own_task.md.")
 
     def on_validation_end(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
         self._undrawn = validated_in_training(trainer) and trainer.is_global_zero

@@ -55,7 +55,7 @@ def is_task_data(data: object) -> TypeGuard[TaskData]:
 
 
 class Task(Recorded, pl.LightningModule):
-    """A task defines `build`, `forward` and `step`. docs/hooks.md lists what else it may replace.
+    """A task defines `build`, `forward` and `step`. docs/reference/hooks.md lists what else it may replace.
 
     Args:
         optimizer: Any optimizer class, with its settings.

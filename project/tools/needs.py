@@ -6,7 +6,7 @@ from project.core.errors import UserError
 from project.data.module import DataModule
 from project.models.task import Task
 
-SEE = 'See "What a Task adds" in docs/tutorial.md.'
+SEE = 'See "What a Task adds" in docs/guides/own_task.md.'
 
 
 def as_task(model: pl.LightningModule, purpose: str) -> Task:

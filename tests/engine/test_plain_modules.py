@@ -95,7 +95,7 @@ def test_a_command_that_needs_a_task_says_so(line):
     fit(REGRESSION, "--trainer.max_steps 1")
     error = cli(line, status=1).err
     assert "needs a Task" in error
-    assert "docs/tutorial.md" in error
+    assert "docs/guides/own_task.md" in error
 
 
 def test_a_gan_has_a_row_for_each_batch_and_a_schedule_for_each_optimizer():

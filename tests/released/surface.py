@@ -9,7 +9,7 @@ import yaml
 from tests.run import cli
 
 EXPORTING = ["project", *(f"project.{name}" for name in ("models", "data", "callbacks", "nets", "optim"))]
-# What docs/architecture.md and docs/hooks.md name beside the exports.
+# What docs/architecture.md and docs/reference/hooks.md name beside the exports.
 MEMBERS = {
     "project.cli": "main",
     "project.core.errors": "require complain",

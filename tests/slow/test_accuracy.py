@@ -94,7 +94,7 @@ def test_tensorflows_shards(real_data, folder, train, val):
 
 
 def test_the_segmenter_learns_street_scenes(real_data):
-    """A short run at a third of the size. The full one is in docs/results.md."""
+    """A short run at a third of the size. The full one is in docs/reference/results.md."""
     smaller = "--data.image_size [120,160] --data.crop_size 96 --trainer.max_epochs 3 --checkpoint false"
     assert (
         final(f"--config segmentation --data.root {real_data}/camvid --data.ignore_index 11 {smaller}") > 0.7

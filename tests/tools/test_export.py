@@ -28,13 +28,14 @@ def exported(run):
 
 
 def assert_documented(about):
-    assert set(about) <= set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/export.md").read_text()))
+    assert set(about) <= set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/guides/export.md").read_text()))
 
 
 def documented_way():
     """What the example in the docs defines."""
     names = {}
-    exec(next(block for block in manual.blocks("docs/export.md", "python") if "onnxruntime" in block), names)
+    blocks = manual.blocks("docs/guides/export.md", "python")
+    exec(next(block for block in blocks if "onnxruntime" in block), names)
     return names
 
 
