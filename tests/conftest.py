@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub.constants import HF_HOME
 
 from project import data, models
 from project.callbacks.curves import draw_curves
@@ -15,8 +16,7 @@ ROOTS = {"image": "photos", "video": "timelines", "segmentation": "scenes"}  # e
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """Our caches go to a temporary folder. The hub's downloads stay where they are."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
-    os.environ.setdefault("HF_HOME", str(cache / "huggingface"))
+    os.environ["HF_HOME"] = HF_HOME
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # for ranks that import torch before the command can set it
     os.environ["DISABLE_MPS"] = "1"  # for Lightning, also in the processes that tests start
