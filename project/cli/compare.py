@@ -1,8 +1,8 @@
-import logging
-from collections.abc import Sequence
+"""Set runs side by side."""
 
-from project.cli.arguments import Parser
-from project.core import PROGRAM
+import logging
+
+from project.cli.arguments import Parser, Request
 from project.core.errors import require
 from project.core.files import expand, require_apart, write_atomically
 from project.core.tables import write_lines
@@ -11,22 +11,18 @@ from project.core.text import format_table, printable
 log = logging.getLogger(__name__)
 WIDEST = 60  # letters of a value on the console; a .csv file has them all
 RECORDS = ("metrics.csv", "source/split.csv", "trials.csv", "out_of_fold.csv", "suspects.csv")
+parser = Parser(__doc__)
+parser.add_argument("runs", nargs="+", type=expand, metavar="RUN", help="a run, a sweep, or their folder")
+parser.add_path("--output", ".png for the curves (default: compare.png), .csv for the table", "FILE")
 
 
-def run(words: Sequence[str]) -> None:
-    parser = Parser(f"{PROGRAM} compare", description="Set runs side by side.", allow_abbrev=False)
-    parser.add_argument("runs", nargs="+", type=expand, metavar="RUN", help="a run, a sweep, or their folder")
-    parser.add_argument(
-        "--output", default="compare.png", metavar="FILE", help=".png for the curves, .csv for the table"
-    )
-    options = parser.parse_args(words)
-    output = expand(options.output)
+def run(request: Request) -> None:
+    output = expand(request.output or "compare.png")
     require(output.suffix in (".png", ".csv"), f"--output must end in .png or .csv, and {output} does not.")
 
-    # Late, so that --help is quick.
     from project.studies.compare import curves, find_runs, read_runs, table, warn_of_unlike
 
-    folders = find_runs(options.runs)
+    folders = find_runs(request.runs)
     require_apart(output, *(folder / name for folder in folders for name in RECORDS))
     runs = read_runs(folders)
     rows = table(runs)

@@ -1,4 +1,4 @@
-"""`validate` and `test`: score a checkpoint."""
+"""What `validate` and `test` share: scoring a checkpoint, and the tables of its scores."""
 
 import logging
 import math
@@ -9,13 +9,12 @@ from project.callbacks.bars import BatchBar
 from project.cli.arguments import Request
 from project.cli.inputs import load_for
 from project.core.errors import require
+from project.core.exports import optional
 from project.core.files import expand, output_path
 from project.core.text import format_table, printable
 from project.data.module import DataModule
 from project.engine.run_folder import write_json
-from project.models.baseline import ConstantGuess
 from project.models.task import Task
-from project.tools.intervals import Intervals
 from project.tools.needs import as_data_module, as_task
 from project.tools.predictions import PredictionWriter
 
@@ -23,8 +22,8 @@ log = logging.getLogger(__name__)
 MAX_LISTED_CLASSES = 200
 
 
-def run(request: Request) -> None:
-    loaded, split = load_for(request), "val" if request.command == "validate" else "test"
+def evaluate(request: Request, split: str) -> None:
+    loaded = load_for(request)
     model, data = loaded.model, loaded.data
     callbacks: list[pl.Callback] = [BatchBar()]
     if request.predictions:
@@ -34,7 +33,14 @@ def run(request: Request) -> None:
         data.setup(request.command)
         log.info(f"Scoring {data.count(split):,} {split} samples of {data.index.roots[0]}.")
     if isinstance(model, Task) and isinstance(data, DataModule):
-        callbacks += [Intervals(model, data, split), ConstantGuess()]
+        with optional():
+            from project.tools.intervals import Intervals
+
+            callbacks.append(Intervals(model, data, split))
+        with optional():
+            from project.models.baseline import ConstantGuess
+
+            callbacks.append(ConstantGuess())
     # A config's limit is for training. Only one that is typed holds here.
     limit = f"limit_{split}_batches"
     limits = {} if f"trainer.{limit}" in dict(request.keys) else {limit: None}

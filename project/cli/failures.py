@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from project.core import PACKAGE
 from project.core.errors import SharedError, Stopped, UserError
 from project.core.launch import is_first_process, started_by_lightning
 from project.core.output import discard
@@ -76,6 +77,8 @@ def explain(error: BaseException) -> str | None:
         return str(error)
     if str(error).startswith(("Early stopping conditioned on metric", "Error(s) in loading state_dict")):
         return str(error)
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith(f"{PACKAGE}."):
+        return f"This needs {error.name}, which this project lacks. Take it from a full copy of the template."
     if isinstance(error, MemoryError):
         return f"Out of memory. {LESS_MEMORY}"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG):

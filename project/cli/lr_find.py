@@ -1,15 +1,20 @@
+"""Suggest a learning rate."""
+
 import logging
 
-from project.cli.arguments import Request
-from project.cli.inputs import config_of
+from project.cli.arguments import ConfigParser, Request
 from project.core.errors import require
 from project.core.files import expand, write_atomically
-from project.studies.lr_find import lr_find
 
 log = logging.getLogger(__name__)
+parser = ConfigParser(__doc__)
+parser.add_path("--output", "a picture of the loss at each rate (default: lr_find.png)")
 
 
 def run(request: Request) -> None:
+    from project.cli.inputs import config_of
+    from project.studies.lr_find import lr_find
+
     output = expand(request.output or "lr_find.png")
     require(output.suffix == ".png", f"--output must end in .png, and {output} does not.")
     found = lr_find(config_of(request))

@@ -1,12 +1,19 @@
-"""`sweep`: try settings, over folds and seeds."""
+"""Try settings, over folds and seeds."""
 
-from project.cli.arguments import Request
-from project.cli.inputs import overrides_of
+from project.cli.arguments import ConfigParser, Request
 from project.core.errors import require
-from project.studies.sweep import sweep
+
+parser = ConfigParser(__doc__)
+parser.add_list("--vary", metavar="KEY=A,B", help="values, or a range")
+parser.add_argument("--trials", type=int, metavar="N", help="search with Optuna, not on a grid")
+parser.add_argument("--folds", type=int, metavar="K", help="cross-validate each trial")
+parser.add_argument("--seeds", type=int, default=1, metavar="N", help="repeat each trial")
 
 
 def run(request: Request) -> None:
+    from project.cli.inputs import overrides_of
+    from project.studies.sweep import sweep
+
     folder = dict(request.keys).get("run_dir", "")
     require(folder, "A sweep needs a folder, in which it can be continued. Add --run_dir runs/sweep.")
     vary: dict[str, str] = {}

@@ -1,5 +1,7 @@
 """What is answered from the words alone."""
 
+import re
+import shutil
 import subprocess
 import sys
 from dataclasses import fields
@@ -15,6 +17,7 @@ from tests.run import REPOSITORY, cli, tiny
 @pytest.mark.parametrize(
     ("line", "answer"),
     [
+        ("--help", "validate"),
         ("predict --help", "--top_k"),
         ("fit --confg x", "Did you mean --config?"),
         ("fit --trainr.max_epochs 1", "Did you mean --trainer.max_epochs?"),
@@ -37,3 +40,28 @@ def test_the_top_keys_are_the_configs():
 def test_a_url_is_refused_and_nothing_is_written(photos, key):
     assert "Mount it" in cli(f"fit {tiny('image', photos)} --{key} memory://bucket/a", status=1).err
     assert not any(Path().iterdir())
+
+
+def test_an_option_of_another_command_is_refused():
+    assert "check has no option --top_k" in cli("check --top_k 2", status=1).err
+
+
+def test_a_command_comes_and_goes_with_its_file():
+    package = shutil.copytree(REPOSITORY / "project", "project", ignore=shutil.ignore_patterns("__pycache__"))
+    Path(package, "cli/export.py").rename(Path(package, "cli/ship.py"))
+
+    def answer(*words):
+        done = subprocess.run([sys.executable, "-m", "project", *words], capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    listed = re.findall(r"^  (\w+) ", answer("--help"), re.MULTILINE)
+    assert {"fit", "ship"} <= set(listed)
+    assert not {"export", "new", "inputs"} & set(listed)  # `new` works only in a checkout
+    assert "no command export" in answer("export")
+    assert "--ckpt_path" in answer("ship", "--help")
+
+
+def test_an_option_whose_file_is_deleted_gets_one_message(trained, photos, monkeypatch):
+    monkeypatch.setitem(sys.modules, "project.tools.tta", None)
+    said = cli(f"predict --ckpt_path {trained('image')} --input {photos} --tta true", status=1).err
+    assert "This needs project.tools.tta, which this project lacks." in said
