@@ -6,13 +6,18 @@ from typing import Any, Literal, TypedDict
 from project.core.errors import require
 
 Batch = dict[str, Any]  # `input`, `target` and `index`; a task may add more
-LabelKind = Literal["class", "tags", "numbers"]  # one class, any number of tags, or measurements
+LabelKind = Literal["class", "tags", "numbers", "none"]  # what a sample has: one class, any tags, or numbers
 BLANK = -1  # the target of what has no label: padding, a gap in a timeline, an ignored pixel
 
 
 @dataclass(frozen=True)
 class DataSpec:
-    """What the data tells the model."""
+    """What the data tells the model's `build`. A data module's `make_spec` returns it.
+
+    Most tasks need only `classes` and `label_kind`. In a batch of N samples, with K = len(classes), the
+    `target` is (N) int64 for `class`, and (N, K) float32 for `tags` and `numbers`. For `none`, there is
+    whatever `target` the data module's `load` gives, and `classes` is empty unless its index names some.
+    """
 
     classes: list[str]  # or the names of the tags, or of the numbers
     dense: bool = False  # a label for each step or pixel, not one for the sample

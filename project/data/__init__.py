@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING
 from project.core.exports import export_lazily
 
 if TYPE_CHECKING:
+    from project.core.errors import UnreadableError as UnreadableError
     from project.data.augment import Augment as Augment
+    from project.data.images import read_image as read_image
+    from project.data.images import resize as resize
     from project.data.index import Index as Index
+    from project.data.loader import Sample as Sample
     from project.data.module import DataModule as DataModule
     from project.data.node_local import NodeLocal as NodeLocal
     from project.data.sources.source import Source as Source

@@ -106,6 +106,12 @@ def open_image(
         raise UnreadableError(f"{name} cannot be read: {reason}.") from error
 
 
+def read_image(source: Path | bytes, white_level: int | None = None) -> Tensor:
+    """A file's upright pixels at their own size: (3, H, W) uint8. A bad file raises `UnreadableError`."""
+    with open_image(source, white_level=white_level) as opened:
+        return to_tensor(opened.rgb())
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
     """From eight bits."""
     if image.has_transparency_data:  # as a viewer shows it: the colours under clear pixels are arbitrary

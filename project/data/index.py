@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from project.core.errors import UserError
 from project.core.text import describe_values, natural_order, tag_separator
 from project.spec import BLANK
 
@@ -25,7 +26,12 @@ Rows = NDArray[np.int64]
 
 @dataclass
 class Index:
-    """A row for each sample, in arrays: a worker that reads Python objects ends up copying them all."""
+    """The list of samples that a data module's `read` returns. Make one with `Index.of`.
+
+    A sample is known by its row: `path(row)` is its file, and `columns["points"][row]` is what `read` noted
+    of it under that name. Read it from there, since rows are dropped and reordered when a run is continued.
+    The N rows lie in arrays, because a worker that reads Python objects ends up copying them all.
+    """
 
     roots: list[Path]  # the folders or tables that were read
     classes: list[str]
@@ -47,13 +53,25 @@ class Index:
         groups: Sequence[str] | None = None,
         classes: Sequence[str] | None = None,
         values: NDArray[Any] | None = None,
-        **columns: NDArray[Any],
+        **columns: NDArray[Any] | Sequence[object],
     ) -> "Index":
-        """From plain lists. The classes are the sorted labels, unless they are given.
+        """From lists with an item for each of N samples. Only `root` and `names` are needed.
 
-        Labels in several columns are `values`, and their headings the `classes`.
+        Args:
+            root: The folder or the table that was read.
+            names: Each sample's path from that folder, or from the table's; or any name of its own.
+            labels: Each sample's class. Without labels and classes, the `label_kind` is `none`.
+            splits: `train`, `val`, `test` or None. Without any `val`, a share of the others is held out.
+            groups: Ids, such as patients', whose samples are never divided by a split.
+            classes: The classes in their order. Unset, they are the sorted labels.
+            values: (N, K) tags or numbers in place of `labels`. Their K names are the `classes`.
+            columns: Whatever else `load` needs: an (N, …) array, or a list of items that may differ in shape.
         """
         count = len(names)
+        lists = {"labels": labels or None, "splits": splits or None, "groups": groups or None}
+        for key, own in (lists | {"values": values} | columns).items():
+            if own is not None and len(own) != count:
+                raise UserError(f"The index of {root} has {count:,} names, but {len(own):,} {key}.")
         classes = sorted(set(labels or ()), key=natural_order) if classes is None else list(classes)
         class_ids = {name: number for number, name in enumerate(classes)}
         split_ids = {None: UNASSIGNED} | {name: number for number, name in enumerate(SPLITS)}
@@ -65,7 +83,7 @@ class Index:
             labels=np.array([class_ids[name] for name in labels] if labels else [BLANK] * count, np.int64),
             splits=np.array([split_ids[name] for name in splits or [None] * count], np.int8),
             groups=np.array([os.fsencode(name) for name in groups or [""] * count], np.bytes_),
-            columns=columns,
+            columns={key: _as_array(own) for key, own in columns.items()},
             values=values,
         )
 
@@ -165,6 +183,12 @@ class Index:
             return list(map(self.label, range(len(self))))
         join, names = tag_separator(self.classes).join, [self.classes[k] for k in self.tags.indices.tolist()]
         return [join(names[start:stop]) for start, stop in pairwise(self.tags.indptr.tolist())]
+
+
+def _as_array(column: NDArray[Any] | Sequence[object]) -> NDArray[Any]:
+    return (
+        np.fromiter(column, object, len(column)) if isinstance(column, list | tuple) else np.asarray(column)
+    )
 
 
 def spread(values: NDArray[Any], places: Rows, width: int) -> NDArray[Any]:

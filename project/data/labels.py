@@ -28,6 +28,8 @@ _MEASURED = re.compile(r"(^|\s)(-[0-9]+|-?[0-9]+[.:][0-9]+)$")
 
 def as_kind(index: Index, kind: LabelKind) -> Index:
     """For tags and numbers the result has `values`, and for classes it has none."""
+    if kind == "none":  # classes that are no sample's label name something else, such as its boxes
+        return index if index.values is None and (index.labels == BLANK).all() else index.unlabelled()
     if index.values is None:
         if kind == "class":
             return index

@@ -1,12 +1,13 @@
 """From a draw of rows to a batch, in this process or in a worker."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_convert
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from project.core.errors import UnreadableError, UserError
@@ -63,9 +64,9 @@ class Batches(Dataset[Batch]):
                     else:
                         rows.append(row)
                         break
+            batch = self.collate(samples) if samples else {}
         except UserError as error:
             return {"error": str(error)}
-        batch = self.collate(samples) if samples else {}
         index = torch.tensor(rows, dtype=torch.int64)
         return batch | {"index": index, "unreadable": unreadable}
 
@@ -84,10 +85,29 @@ class _Loader(DataLoader[Any]):
         return map(self.dataset.receive, batches) if isinstance(self.dataset, Batches) else batches
 
 
-def stack(samples: list[Sample]) -> Batch:
-    """As torch's `default_collate`, but single floats become float32: MPS has no float64."""
-    rules = default_collate_fn_map | dict.fromkeys((float, np.float64), _floats)
-    return {key: collate([sample[key] for sample in samples], collate_fn_map=rules) for key in samples[0]}
+def stack(samples: list[Sample], whole: bool = False) -> Batch:
+    """Stack numbers, and arrays of one shape. Anything else becomes a list with an item for each sample.
+
+    Dicts and lists stay `whole`, or else are taken apart as torch's `default_collate` does it. What they hold
+    never decides that, or a batch whose images happen to have equally many boxes would look unlike the rest.
+    """
+    return {key: _stack(key, [sample[key] for sample in samples], whole) for key in samples[0]}
+
+
+def _stack(key: str, items: list[Any], whole: bool) -> object:
+    rules = default_collate_fn_map | dict.fromkeys((float, np.float64), _floats)  # MPS has no float64
+    if not whole and isinstance(items[0], Mapping | list | tuple):
+        try:
+            return collate(items, collate_fn_map=rules)
+        except RuntimeError as error:
+            raise UserError(
+                f"The samples differ in the shapes under {key!r}. To get a list with an item for each "
+                "sample, set --data.label_kind none, or define `collate`."
+            ) from error
+    is_numeric = all(isinstance(item, Number | np.bool_ | np.ndarray | torch.Tensor) for item in items)
+    if is_numeric and len({getattr(item, "shape", ()) for item in items}) == 1:
+        return collate(items, collate_fn_map=rules)
+    return default_convert(items)  # arrays become tensors, which follow the batch to its device
 
 
 def _floats(values: list[float], **_: object) -> torch.Tensor:

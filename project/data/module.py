@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -70,6 +71,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         as_tuples: Gives a model that is no `Task` (input, target) batches, with pixels from 0 to 1.
         resident_gb: The largest cache that stays on the device. Unset: a quarter of a GPU's free memory.
         split_from: A run whose samples keep their splits here, so that only new samples are divided.
+        label_kind: Each sample has one `class`, any `tags`, `numbers`, or `none`. Also a class attribute.
     """
 
     demo_name = ""  # with one, the demo is written only once: change it whenever `write_demo` changes
@@ -109,6 +111,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         as_tuples: bool = False,
         resident_gb: float | None = None,
         split_from: str | None = None,
+        label_kind: LabelKind = "class",
     ) -> None:
         super().__init__()
         require_range("data.val_fraction", val_fraction, 0, 0.5)
@@ -120,6 +123,8 @@ class DataModule(Recorded, pl.LightningDataModule):
         require_range("data.num_workers", num_workers, 0, 1024)
         require_range("data.epoch_batches", epoch_batches, 1)
         require_range("data.resident_gb", resident_gb, 0)
+        if label_kind != "class":  # the default leaves a subclass's attribute alone
+            self.label_kind = label_kind
         self.root = expand(root) if root else None
         self.val_root = expand(val_root) if val_root else None
         self.cache_dir = expand(cache_dir) if cache_dir else default_cache_dir()
@@ -153,7 +158,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         raise NotImplementedError
 
     def collate(self, samples: list[Sample]) -> Batch:
-        return stack(samples)
+        return stack(samples, whole=self.model_spec.label_kind == "none")
 
     def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
         """What `load` and `collate` would give, if it can be had at once, as from a cache."""
@@ -238,7 +243,9 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     @cached_property
     def spec(self) -> DataSpec:
-        return self.make_spec()
+        spec = self.make_spec()
+        is_bare = self.label_kind == "none" or (spec.label_kind == "class" and not spec.classes)
+        return replace(spec, label_kind="none") if is_bare else spec
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "index"):
@@ -363,12 +370,12 @@ class DataModule(Recorded, pl.LightningDataModule):
     def _check_for_training(self) -> None:
         self._require_split("train")
         classes = self.spec.classes
-        if self.label_kind != "class":
+        if self.label_kind in ("tags", "numbers"):
             checks.require_variety(self.index)
-        elif len(classes) < 2:
+        elif len(classes) < 2 and self.spec.label_kind != "none":
             complain(f"{self.index.roots[0]} has only the class {some(classes)}. At least two are needed.")
         require(
-            not self.balanced or self.label_kind != "numbers",
+            not self.balanced or self.spec.label_kind in ("class", "tags"),
             "data.balanced needs classes or tags. Unset it.",
         )
         train = self.count_classes(self.index.rows("train"))
@@ -389,7 +396,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         """Learn what the model needs, and match our classes to its own by name."""
         self.model_spec, self.input_spec, self._serves_task = model_spec, input_spec, True
         self._is_resident = False
-        if self.index.classes:
+        if self.index.classes or (self.label_kind == "none" and not self.count("predict")):
             labels.require_same_kind(self.index, self.label_kind, model_spec)
             labels.require_tag_columns(self._label_columns, model_spec)
         self.class_ids = labels.class_ids(self.index, model_spec, self._count_all)
@@ -556,8 +563,10 @@ class DataModule(Recorded, pl.LightningDataModule):
         self.serve_any_model()
         counts = [f"{self.count(split):,} {split}" for split in SPLITS[:3] if self.count(split)]
         classes = self.model_spec.classes
-        title = "Classes" if self.label_kind == "class" else self.label_kind.title()
-        lines = {"Samples": ", ".join(counts), title: f"{len(classes)}: {some(classes, 12)}"}
+        title = self.label_kind.title() if self.label_kind in ("tags", "numbers") else "Classes"
+        lines = {"Samples": ", ".join(counts)}
+        if classes:
+            lines[title] = f"{len(classes)}: {some(classes, 12)}"
         if not (self._serves_task or self.as_tuples):
             lines["Batches"] = "dicts with `input` and `target`; for (x, y), set --data.as_tuples true"
         return lines

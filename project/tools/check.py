@@ -103,7 +103,7 @@ def _report_counts(data: DataModule) -> None:
         cells = [[f"{count:,}" for count in row] for row in counts.T]
     body = [[printable(name), *row] for name, row in zip(data.index.classes, cells, strict=True)]
     totals = ["samples", *(f"{len(rows):,}" for rows in splits.values())]
-    log.info(f"\n{format_table([['class', *splits], *body, totals])}\n")
+    log.info(f"\n{format_table([['class' if body else '', *splits], *body, totals])}\n")
 
 
 def _report_sizes(findings: list[Finding]) -> None:

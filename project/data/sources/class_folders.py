@@ -75,6 +75,32 @@ class ClassFolders(Source):
         return Index.of(root, names, labels, splits)
 
 
+class AnyFolder(Source):
+    """Samples without labels: `root/[split/]…`, at any depth."""
+
+    def __init__(self, kind: FileKind) -> None:
+        self.kind = kind
+
+    def recognises(self, root: Path) -> bool:
+        return root.is_dir()
+
+    def read(self, root: Path) -> Index:
+        others: Counter[str] = Counter()
+        splits = {
+            (folder / name).relative_to(root).as_posix(): split
+            for split, folder in split_folders(root)
+            for name in walk(folder, self.kind, others, (root,))
+        }
+        if not splits and (known := formats.by_name(others)):
+            raise UserError(known.refusal(root))
+        beside = (entry.name for entry in entries(root) if suffix_of(entry.name) in self.kind.suffixes)
+        if loose := [name for name in beside if name not in splits]:
+            log.warning(f"{root}: skipped {len(loose)} {self.kind.noun} beside the splits: {some(loose, 3)}.")
+        warn_of_others(root, self.kind, others)
+        require(splits, f"{root} holds no {self.kind.noun}.")
+        return Index.of(root, list(splits), splits=list(splits.values()))
+
+
 def _question_parts(root: Path, folders: list[Path], classes: set[str]) -> None:
     """Folders such as `images` and `annotations` are the parts of a data set, and hardly its classes."""
     samples, masks = (set(filter(known.fullmatch, classes)) for known in (SAMPLES_FOLDER, MASKS_FOLDER))

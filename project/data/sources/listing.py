@@ -55,7 +55,9 @@ class Listing:
         self.split, self.group = (-1 if place in named else place for place in (table.place("split"), group))
         taken = [*named, self.split, self.group, *self.more]
         self.paths = columns.path_column(table, self.files, settings.path_column, taken)
-        self.labels = named or columns.label_columns(table, [self.paths, *taken], settings.tag_values)
+        self.labels = [] if settings.label_kind == "none" else named
+        if settings.label_kind != "none" and not named:
+            self.labels = columns.label_columns(table, [self.paths, *taken], settings.tag_values)
         self.free = columns.free_columns(table, [self.paths, *self.labels, *taken])
         asked = zip(settings.label_columns or (), named, strict=True)
         numbered = {place: heading for heading, place in asked if heading.isdecimal()}
@@ -74,16 +76,17 @@ class Listing:
         table, path, count = self.table, self.table.path, len(self.labels)
         groups = f"; groups under {table.header[self.group]}" if self.group >= 0 else ""
         files = columns.describe(table, self.files, self.paths)
-        log.info(f"{path}: {files}; labels under {some(self.headings)}{groups}.")
+        labelled = f"; labels under {some(self.headings)}" if count else ""
+        log.info(f"{path}: {files}{labelled}{groups}.")
         marks, labels = self._read_values(), dict[str, str]()
         for number, name, (declared, group, *cells) in self._rows_with_files():
             split = SPLIT_NAMES.get(declared.strip().lower())
             label, values = "", self._values(number, cells[:count], marks)
-            if not self.has_values and not (label := labels.get(cells[0], "")):
+            if count and not self.has_values and not (label := labels.get(cells[0], "")):
                 label = labels[cells[0]] = plain_label(cells[0]).strip()
                 if formats.is_nested(label):
                     raise UserError(formats.NESTED.refusal(f"{path}: the column {self.headings[0]}"))
-            if not (label or self.has_values or self.has_tags):
+            if count and not (label or self.has_values or self.has_tags):
                 complain(f"{path}, row {number}: the label of {name} is empty.")
             elif self.split >= 0 and split is None:
                 complain(f"{path}, row {number}: the split is {declared!r}, not train, val or test.")
@@ -104,7 +107,7 @@ class Listing:
                 complain(f"{table.path}, row {number}: {columns.not_one_file(written, names, self.files)}")
             elif not names:
                 missing.append(f"{table.path}, row {number}: {columns.not_one_file(written, [], self.files)}")
-            elif error and not cells[2]:
+            elif error and self.labels and not cells[2]:
                 missing.append(f"{table.path}, row {number}: {error}")
             else:
                 name, has_files = self.files.one_name(names[0]), True
@@ -178,6 +181,8 @@ class Listing:
             log.warning(f"{path}: these rows repeat earlier ones, and count once: {some(repeats)}.")
         require(first, f"{path} lists no {self.kind.noun}.")
         _, labels, numbers, splits, groups = zip(*first.values(), strict=True)
+        if not self.labels:
+            return Index.of(path, list(first), None, splits, groups)
         if self.has_values:
             return Index.of(path, list(first), None, splits, groups, self.headings, np.array(numbers))
         # Texts of tags may be nearly as many as the samples, and need no order.

@@ -40,7 +40,8 @@ class Manifest(Source):
         )
         paths, labels = self.settings.path_column, self.settings.label_columns or []
         named = [heading for heading in (paths, *labels) if heading and not heading.isdecimal()]
-        table = open_table(root, [*named, *([] if paths else ["path"]), *([] if labels else ["label"])])
+        seeks_label = not labels and self.settings.label_kind != "none"
+        table = open_table(root, [*named, *([] if paths else ["path"]), *(["label"] if seeks_label else [])])
         if not all(map(table.has, named)):  # the other headings are unknown, and a title has passed for them
             table = open_table(root, named)
         return Listing(table, self.kind, self.settings).index()

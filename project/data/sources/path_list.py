@@ -38,7 +38,7 @@ class PathList(Source):
             len(entry.fields) == width for entry in entries
         )
         is_marks = is_marks and all(is_mark(cell) or spelling(cell) in settings.tag_values for cell in fields)
-        if settings.label_columns or settings.group_column or is_marks:
+        if settings.label_columns or settings.group_column or is_marks or settings.label_kind == "none":
             headings = names if len(names) == width else [str(place + 2) for place in range(width)]
             cells = [entry.fields + [""] * (width - len(entry.fields)) for entry in entries]
         else:

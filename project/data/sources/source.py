@@ -40,7 +40,7 @@ class TableSettings:
         tag_values: Mapping[str, bool | int] | None = None,
     ) -> Self:
         columns = [labels] if isinstance(labels, str) else [str(label) for label in labels or ()]
-        given = tag_values or {}
+        columns, given = [] if kind == "none" else columns, tag_values or {}
         require(set(given.values()) <= {0, 1}, f"Each of data.tag_values must be true or false, not {given}.")
         meanings = {spelling(str(cell)): bool(is_tag) for cell, is_tag in given.items()}
         require(not meanings or kind == "tags", "data.tag_values needs --data.label_kind tags.")

@@ -55,22 +55,13 @@ class TarShards(Source):
         return len(list(islice(walk(root, IMAGES, Counter()), count))) < count
 
     def read(self, root: Path) -> Index:
-        members = self._members(root)
-        labelled = [member for member in members if member.labels and not _is_withheld(member)]
-        if bare := [m.name for m in members if not m.labels and _split(m) != "test"]:
-            raise UserError(
-                f"{root}: {some(bare, 3)} have no label. Beside key.jpg, a shard needs key.cls, or key.json "
-                "with a label; --data.label_columns names another extension or key. An archive of folders "
-                "must be unpacked."
-            )
-        require(labelled, f"The shards in {root} hold no labelled images.")
-        if len(labelled) < len(members):
-            log.info(f"{root}: {len(members) - len(labelled):,} images are unlabelled, and are left out.")
-        splits = [_split(member) for member in labelled]
+        members, needs_labels = self._members(root), self.settings.label_kind != "none"
+        members = _labelled(root, members) if needs_labels else members
+        splits = [_split(member) for member in members]
         declared = splits if len(set(splits)) > 1 else None  # one split alone is divided anew
-        log.info(f"{root}: reading {len(labelled):,} images from tar shards.")
-        groups = [member.group for member in labelled]
-        return _index(root, labelled, splits=declared, groups=groups, **self._labelling(root, labelled))
+        log.info(f"{root}: reading {len(members):,} images from tar shards.")
+        labelling = self._labelling(root, members) if needs_labels else {}
+        return _index(root, members, splits=declared, groups=[m.group for m in members], **labelling)
 
     def _labelling(self, root: Path, members: list[Member]) -> dict[str, object]:
         """The labels as `Index.of` takes them, by the rules of a table."""
@@ -152,6 +143,20 @@ def _shard_of(index: Index, row: int) -> Path:
 def _split(member: Member) -> str | None:
     words = re.findall("[a-z]+", f"{_shard_name(member.name)} {member.split}".lower())
     return next((SPLIT_NAMES[word] for word in words[::-1] if word in SPLIT_NAMES), None)
+
+
+def _labelled(root: Path, members: list[Member]) -> list[Member]:
+    labelled = [member for member in members if member.labels and not _is_withheld(member)]
+    if bare := [m.name for m in members if not m.labels and _split(m) != "test"]:
+        raise UserError(
+            f"{root}: {some(bare, 3)} have no label. Beside key.jpg, a shard needs key.cls, or key.json "
+            "with a label; --data.label_columns names another extension or key. An archive of folders "
+            "must be unpacked."
+        )
+    require(labelled, f"The shards in {root} hold no labelled images.")
+    if len(labelled) < len(members):
+        log.info(f"{root}: {len(members) - len(labelled):,} images are unlabelled, and are left out.")
+    return labelled
 
 
 def _is_withheld(member: Member) -> bool:

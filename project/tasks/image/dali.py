@@ -68,7 +68,7 @@ class DaliImageData(ImageData):
         crop = Crop(
             jpeg, (left, top), (right - left, bottom - top), self.augment.flip and random.random() < 0.5
         )
-        return {"input": crop, "target": self.target(row)}
+        return {"input": crop} | self._labelling(row)
 
     def collate(self, samples: list[Sample]) -> Batch:
         if not any(isinstance(sample["input"], Crop) for sample in samples):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from project.core.batches import send
 from project.core.errors import UnreadableError, UserError, require_range, summarise
+from project.core.exports import optional
 from project.core.roles import Roles
 from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
 from project.data.encoder import Encoder
@@ -29,14 +30,12 @@ from project.data.images import (
     write_image,
 )
 from project.data.index import Index, Rows
-from project.data.loader import Sample, stack
+from project.data.loader import Sample
 from project.data.module import DataModule
 from project.data.sampler import Draw
 from project.data.sources.layouts import shared_layouts
 from project.data.sources.manifest import read_inputs
 from project.data.sources.source import Source, TableSettings, recognise
-from project.data.sources.tar_shards import TarShards
-from project.data.sources.tfrecord import TFRecordShards
 from project.data.splits import TRAIN
 from project.data.store import CacheJob
 from project.data.survey import survey_pixels
@@ -50,7 +49,11 @@ PROBED_FILES = 2000
 
 
 class ImageData(DataModule):
-    """Images with a class, tags or numbers each: in class folders, listed in a table, or packed in shards.
+    """Images with a class, tags, numbers or no label: in folders, listed in a table, or packed in shards.
+
+    A batch of N images is a dict. Its `input` is (N, 3, H, W) uint8 pixels, or (N, D) cached features, and
+    its `index` is their (N) rows. Its `target` is (N) int64 classes, or (N, K) float32 tags or numbers. With
+    `label_kind: none` it has no `target`.
 
     Args:
         image_size: A number, or height and width. Unset, it is the backbone's own.
@@ -62,7 +65,7 @@ class ImageData(DataModule):
         label_offset: The number of the first class in TFRecord shards. ImageNet's count from 1.
         source: Your own layout or format. Unset, it is recognised.
         augment_on: `workers` augment images one by one; the `device` does it by the batch.
-        label_kind: Each sample has one `class`, any number of `tags`, or `numbers` to estimate.
+        label_kind: Each sample has one `class`, any number of `tags`, `numbers` to estimate, or `none`.
         path_column: The heading of a table's file names. Unset, it is recognised.
         label_columns: The heading of its labels, or several headings. Unset, they are recognised.
         file_root: The folder at which its file names start. Unset, it is the table's, or one beside it.
@@ -94,12 +97,11 @@ class ImageData(DataModule):
         tag_values: dict[str, bool | int] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(label_kind=label_kind, **kwargs)
         require_range("data.cache_views", cache_views, 0, 1000)
         require_range("data.white_level", white_level, 1)
-        self.label_kind = label_kind
         self.tables = TableSettings.of(
-            label_kind, path_column, label_columns, file_root, group_column, tag_values
+            self.label_kind, path_column, label_columns, file_root, group_column, tag_values
         )
         self.size = height_and_width(image_size, "data.image_size")
         self.whole_picture = whole_picture
@@ -116,10 +118,16 @@ class ImageData(DataModule):
 
     def sources(self) -> list[Source]:
         """The formats that pack many images in a file. They are tried before the layouts of single files."""
-        return [
-            TFRecordShards(self.label_offset, self.cache_dir, self._note_lost_record),
-            TarShards(self.tables, self.cache_dir, self._note_lost_record),
-        ]
+        packed: list[Source] = []
+        with optional():
+            from project.data.sources.tfrecord import TFRecordShards
+
+            packed.append(TFRecordShards(self.label_offset, self.cache_dir, self._note_lost_record))
+        with optional():
+            from project.data.sources.tar_shards import TarShards
+
+            packed.append(TarShards(self.tables, self.cache_dir, self._note_lost_record))
+        return packed
 
     def read(self, root: Path) -> Index:
         tables = replace(self.tables, report_missing=self._note_lost_record, records=self._records)
@@ -175,6 +183,7 @@ class ImageData(DataModule):
         self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
 
     def open(self, row: int) -> AbstractContextManager[ImageFile]:
+        """A sample's file, not yet decoded. It has the upright image's `width` and `height`."""
         return open_image(self.source.open(self.index, row), self.index.path(row), self.white_level)
 
     def digest(self, row: int) -> bytes | None:
@@ -183,7 +192,10 @@ class ImageData(DataModule):
 
     def load(self, row: int, training: bool) -> Sample:
         sample = self.cache.get(row, training) if self.cache else None
-        return (sample or self._uncached(row, training)) | {"target": self.target(row)}
+        return (sample or self._uncached(row, training)) | self._labelling(row)
+
+    def _labelling(self, row: int) -> Sample:
+        return {} if self.model_spec.label_kind == "none" else {"target": self.target(row)}
 
     def _uncached(self, row: int, training: bool) -> Sample:
         if not (training and self.augment_on == "device"):
@@ -196,7 +208,8 @@ class ImageData(DataModule):
 
     def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
         batch = self.cache.gather(rows, draw.sample_seeds) if self.cache else None
-        return batch and batch | {"target": self.targets(rows)}
+        is_labelled = self.model_spec.label_kind != "none"
+        return batch | {"target": self.targets(rows)} if batch and is_labelled else batch
 
     def augment_batch(self, batch: Batch, device: torch.device) -> Batch:
         if self.augment is None or batch["input"].ndim == 2:  # cached features
@@ -217,9 +230,11 @@ class ImageData(DataModule):
         return remedies + super().loading_remedies()
 
     def collate(self, samples: list[Sample]) -> Batch:
-        inputs = [sample.pop("input") for sample in samples]
-        joined = stack_pixels(inputs) if inputs[0].ndim == 3 else torch.stack(inputs)
-        return stack(samples) | {"input": joined}
+        first, *others = {getattr(sample["input"], "shape", ()) for sample in samples}
+        if others or len(first) != 3:
+            return super().collate(samples)
+        pixels = stack_pixels([sample.pop("input") for sample in samples])
+        return super().collate(samples) | {"input": pixels}
 
     def pixels(self, row: int, training: bool = False) -> Tensor:
         """An image as the backbone sees it: (3, H, W) uint8."""

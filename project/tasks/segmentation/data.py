@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.transforms import v2
 
+import project.data
 from project.core.batches import send
 from project.core.construct import describe
 from project.core.errors import UnreadableError, require, require_range
@@ -26,18 +27,20 @@ from project.data.sources.source import recognise
 from project.data.splits import TRAIN
 from project.data.survey import survey_pixels
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
-from project.tasks.segmentation.beside import MasksBeside
-from project.tasks.segmentation.cityscapes import Cityscapes
-from project.tasks.segmentation.hdf5 import HDF5Fields
 from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, written
 from project.tasks.segmentation.masks import MaskFolders
 from project.tasks.segmentation.meanings import survey_classes
 from project.tasks.segmentation.source import DenseSource
-from project.tasks.segmentation.voc import PascalVOC
+
+LAYOUTS = ("MaskFolders", "HDF5Fields", "PascalVOC", "Cityscapes", "MasksBeside")  # as they are tried
 
 
 class SegmentationData(DataModule):
     """Images or fields with a class for each pixel. Evaluation scores whole masks at their own size.
+
+    A batch of N samples is a dict. Its `input` is (N, C, H, W) uint8 pixels or float32 fields, and its
+    `index` is their (N) rows. Its `target` is (N, H, W) classes, with `BLANK` where a pixel is ignored, and
+    is missing in `predict`. Outside training N is 1, and `target` has the file's own `size`, (height, width).
 
     Args:
         source: The layout or file format and its settings, such as `MaskFolders`. Unset, it is recognised.
@@ -76,6 +79,7 @@ class SegmentationData(DataModule):
             f"data.scale_range must be [least, most], from 0.05 to 20, not {scale_range}.",
         )
         require_range("data.color_jitter", color_jitter, 0, 1)
+        require(self.label_kind == "class", "A mask has a class for each pixel. Unset data.label_kind.")
         require(not self.balanced, "data.balanced needs one label a sample. Use model.class_weights.")
         self.chosen_source, self.source = source, source or MaskFolders()
         require_range("data.white_level", white_level, 1)
@@ -90,13 +94,7 @@ class SegmentationData(DataModule):
         self.eval_batch_size = 1  # inputs differ in size, and padding would change their results
 
     def read(self, root: Path) -> Index:
-        known: list[DenseSource] = [
-            MaskFolders(),
-            HDF5Fields(),
-            PascalVOC(),
-            Cityscapes(),
-            MasksBeside(),
-        ]
+        known = [getattr(project.data, name)() for name in LAYOUTS if name in dir(project.data)]
         source = self.chosen_source or recognise(root, [*known, MaskFolders()])
         is_alike = (source.kind, source.mask_values) == (self.source.kind, self.source.mask_values)
         require(root is not self.val_root or is_alike, "data.val_root needs data.root's layout.")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from project.data.images import IMAGES, open_image, to_tensor
+from project.data.images import IMAGES, read_image
 from project.data.index import Index, Rows
 from project.data.sources.source import Source
 from project.tasks.segmentation.mask_classes import MaskValues
@@ -27,8 +27,7 @@ class DenseSource(Source):
 
     def load_input(self, index: Index, row: int) -> Tensor:
         """(C, H, W): uint8 pixels, or float32 fields."""
-        with open_image(index.path(row), white_level=self.white_level) as opened:
-            return to_tensor(opened.rgb())
+        return read_image(index.path(row), self.white_level)
 
     def load_mask(self, index: Index, row: int, training: bool = False, colours: bool = False) -> Mask:
         """(H, W). With `colours`, a palette's colours are wanted instead of its indices."""
