@@ -79,6 +79,7 @@ class Task(Recorded, pl.LightningModule):
     class_layer = "classifier"  # the part whose outputs are the classes
     predicts_pictures = False  # `rows` holds images, so predictions fill a folder
     free_axes: ClassVar = {0: "batch"}  # those of `forward`'s input that an exported model leaves open
+    needs_training = True  # a net that comes with its own classes can predict without a checkpoint
     top_k = 1  # classes in a prediction
     data_spec: DataSpec
     input_spec: InputSpec
@@ -148,7 +149,10 @@ class Task(Recorded, pl.LightningModule):
 
     def use_pretrained(self, data: pl.LightningDataModule | None) -> bool:
         """Build a net that can predict without a checkpoint, if there is one."""
-        return False
+        if not self.needs_training:
+            self.data_spec = DataSpec([], **(data.configured_spec() if is_task_data(data) else {}))
+            self.connect()
+        return not self.needs_training
 
     def spec_for(self, classes: list[str]) -> DataSpec:
         """What ordinary loaders are taken to hold."""

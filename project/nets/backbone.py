@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from project.core.construct import source_code
 from project.core.errors import UserError, require
-from project.nets import huggingface
+from project.core.exports import optional
 from project.nets import pretrained as zoo
 from project.nets.layout import channels_last, feature_axis
 from project.nets.normalize import Normalize
@@ -65,6 +65,24 @@ class Backbone(nn.Module):
         backbone = cls(net, replace(spec, crop=None) if data.whole_picture else spec, not blueprint.format_1)
         backbone.work_device = work_device
         return backbone
+
+    def take_head(self, data: DataSpec) -> tuple[nn.Module, DataSpec]:
+        """Give up timm's classifier, so that it trains while this is frozen. The spec gets its classes."""
+        require(
+            data.label_kind == "class",
+            f"A pretrained head gives no {data.label_kind}. Unset model.keep_head.",
+        )
+        net: Any = self.net
+        require(
+            hasattr(net, "get_classifier") and isinstance(net.get_classifier(), nn.Linear),
+            "model.keep_head needs a timm backbone that ends in one linear classifier.",
+        )
+        head, (classes, aliases) = net.get_classifier(), zoo.timm_classes(net)
+        if data.classes != classes:
+            data = replace(data, classes=classes, aliases=aliases, class_counts=None)
+        net.reset_classifier(0)
+        self.width = net.head_hidden_size
+        return head, data
 
     def example(self, count: int = 2) -> Tensor:
         clip = (self.spec.clip_frames,) if self.spec.clip_frames > 1 else ()
@@ -136,8 +154,11 @@ class Backbone(nn.Module):
 def _image_net(
     name: str, pretrained: bool | str, data: DataSpec, keep_head: bool, blueprint: Blueprint
 ) -> tuple[nn.Module, InputSpec]:
-    if huggingface.is_named(name, blueprint):
-        return huggingface.create(name, pretrained, blueprint)
+    with optional():
+        from project.nets import huggingface
+
+        if huggingface.is_named(name, blueprint):
+            return huggingface.create(name, pretrained, blueprint)
     options = {} if keep_head else {"num_classes": 0}
     net = zoo.create_timm(name, pretrained, data.size, blueprint, **options)
     return net, zoo.timm_input_spec(net)

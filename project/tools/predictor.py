@@ -65,7 +65,7 @@ class Predictor:
             self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
             self.model.top_k = top_k
             if tta:
-                average_views(self.model, contents)
+                average_views(self.model, contents, trust)
             if timeline or min_seconds or clip_seconds is not None:
                 as_timeline_model(self.model).predict_timelines(clip_seconds, min_seconds)
             self.model.freezing.use_fast_copies(self.model.device)

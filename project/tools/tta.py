@@ -2,16 +2,17 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import center_crop, horizontal_flip
 
-from project.core.construct import describe, is_node
+from project.core.construct import construct, is_node
 from project.core.errors import require
 from project.core.protocols import Checkpoint
+from project.core.trust import foreign_modules, import_maker, trust_options
 from project.data.augment import Augment
 from project.data.images import resize
 from project.models.task import Task
@@ -21,10 +22,10 @@ View = Callable[[Tensor], Tensor]
 CLOSE_UP = 0.8  # of the image's area
 
 
-def average_views(task: Task, checkpoint: Checkpoint) -> None:
+def average_views(task: Task, checkpoint: Checkpoint, trust: Sequence[str] = ()) -> None:
     """From now on, the task pools its output for each image with those for the image's other views."""
     require(not task.data_spec.window, "Views are averaged for images and masks, not videos. Leave out tta.")
-    views = _safe_views(task, checkpoint)
+    views = _safe_views(task, checkpoint, trust)
     if not views:
         log.warning("tta changes nothing, because this model was trained without flips and random crops.")
         return
@@ -39,14 +40,19 @@ def average_views(task: Task, checkpoint: Checkpoint) -> None:
     task.register_forward_hook(pool)
 
 
-def _safe_views(task: Task, checkpoint: Checkpoint) -> list[View]:
+def _safe_views(task: Task, checkpoint: Checkpoint, trust: Sequence[str]) -> list[View]:
     settings = (checkpoint.get("data") or {}).get("init_args", {})
     if task.data_spec.dense:
         return [horizontal_flip] if settings.get("flip") else []
-    node = settings.get("augment")
-    if not is_node(node) or node["class_path"] != describe(Augment)["class_path"]:
+    if not is_node(node := settings.get("augment")):
+        return []
+    if modules := foreign_modules([node["class_path"]], trust):
+        log.info(f"If {node['class_path']} extends Augment, tta can follow it: add {trust_options(modules)}.")
+        return []
+    kind = import_maker(node["class_path"], trust)
+    if not (isinstance(kind, type) and issubclass(kind, Augment)):
         return []  # nothing tells what another transform does
-    augment = Augment(**node["init_args"])
+    augment: Augment = construct(node, trust)
     flips, least_area = augment.flip, (augment.crop_scale or [1])[0]
     if settings.get("cache_features") and not settings.get("cache_views") and task.frozen_encoder():
         # The augmentation never ran. A close-up keeps a class, but it may change a measurement.

@@ -2,9 +2,15 @@ import numpy as np
 import pytest
 
 from project import Predictor
+from project.data import Augment
 from tests.run import cli, fit, read_csv
 
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+
+
+class OnlyFlips(Augment):
+    def __init__(self, flip: bool = True):
+        super().__init__(None, flip)
 
 
 def chances(predictor, pixels):
@@ -21,6 +27,14 @@ def test_a_model_that_saw_flips_averages_an_image_and_its_mirror(photos):
     cli(f"predict --ckpt_path {run} --input {photos}/red/0.png --tta true")
     expected = averaged(photos / "red/0.png")[0]["confidence"]
     assert float(read_csv("predictions.csv")[0]["confidence"]) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_subclass_of_augment_gives_its_views(photos):
+    run = fit("image", photos, f"--data.augment {__name__}.OnlyFlips --trainer.max_steps 1").folder
+    plain, averaged = Predictor(run, "cpu", 3), Predictor(run, "cpu", 3, [__name__], tta=True)
+    one, other = chances(plain, PIXELS), chances(plain, PIXELS[:, ::-1])
+    assert abs(one - other).max() > 1e-4
+    assert chances(averaged, PIXELS) == pytest.approx((one + other) / 2, abs=1e-6)
 
 
 def test_a_model_that_saw_no_other_views_is_left_alone(photos):

@@ -1,18 +1,15 @@
-from dataclasses import replace
+"""The image task. `build` makes the net, `forward` runs it, and `step` says what it learns from a batch."""
+
 from functools import partial
 from typing import Any, ClassVar
 
-import pytorch_lightning as pl
 from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from project.core.errors import require, require_range
-from project.core.roles import Roles
-from project.models.kinds import objective_for
-from project.models.task import Task, is_task_data
-from project.nets.backbone import Backbone
-from project.nets.pretrained import timm_classes
-from project.optim.losses import ClassWeights
+from project.models import Roles, Task, objective_for
+from project.nets import Backbone
+from project.optim import ClassWeights
 from project.spec import Batch, DataSpec, InputSpec
 
 
@@ -33,6 +30,7 @@ class ImageClassifier(Task):
     """
 
     drawn_by = "ImagePictures"
+    skips_no_weight = True  # `step` uses every layer that `build` makes, so DDP need not look for others
     argument_roles: ClassVar[Roles] = {
         "pretrained": ["path"],
         "backbone_device": ["adjustable", "training"],
@@ -58,6 +56,7 @@ class ImageClassifier(Task):
         require_range("model.cutmix", cutmix, 0)
         require_range("model.dropout", dropout, 0, 1)
         require_range("model.label_smoothing", label_smoothing, 0, 1)
+        # The net depends on the data, so `build` makes it.
         self.make_backbone = partial(
             Backbone.create, backbone, keep_head=keep_head, work_device=backbone_device
         )
@@ -66,18 +65,20 @@ class ImageClassifier(Task):
         )
         self.loss_module = loss  # so that its weights, if it has any, move and train
         self.pretrained, self.dropout = pretrained, nn.Dropout(dropout)
-        self.keep_head, self.mix_alphas = keep_head, {v2.MixUp: float(mixup), v2.CutMix: float(cutmix)}
+        self.mix_alphas = {v2.MixUp: float(mixup), v2.CutMix: float(cutmix)}
+        self.keep_head, self.needs_training = keep_head, not (keep_head and pretrained)
 
     def build(self, data: DataSpec) -> InputSpec:
+        """Make the net for this data's labels, and tell the loaders how to prepare its images."""
         require(not (data.dense or data.window), "ImageClassifier needs images with one label each.")
         pretrained = not self.skip_download and self.pretrained
         self.backbone = self.make_backbone(pretrained, data, blueprint=self.blueprint)
         if self.keep_head:
-            self._take_pretrained_head(data)
-        self.objective = self.make_objective(self.data_spec)
+            self.classifier, self.data_spec = self.backbone.take_head(data)  # it brings its own classes
+        self.objective = self.make_objective(self.data_spec)  # the loss, the metrics and the predictions
         width = self.objective.width
         if not self.keep_head:
-            self.classifier: nn.Module = nn.Linear(self.backbone.width, width)
+            self.classifier = nn.Linear(self.backbone.width, width)
         mixers = [kind(alpha=alpha, num_classes=width) for kind, alpha in self.mix_alphas.items() if alpha]
         self.mix = v2.RandomChoice(mixers) if mixers else None
         return self.backbone.spec
@@ -88,40 +89,20 @@ class ImageClassifier(Task):
         return self.to_units(self.classifier(self.dropout(features)))
 
     def step(self, batch: Batch) -> dict[str, Any]:
+        """`input` is (B, C, H, W) uint8. `target` is (B) class numbers, or (B, K) tags or numbers."""
         images, target = batch["input"], batch["target"]
         if self.training and self.mix:
             images, target = self.mix(v2.functional.to_dtype(images, scale=True), target)
-        logits, is_mixed_class = self(images), target.ndim == 2 and self.data_spec.label_kind == "class"
-        labels = target.argmax(1) if is_mixed_class else target
-        return {**self.objective.loss(logits, target), "logits": logits, "target": labels}
-
-    def use_pretrained(self, data: pl.LightningDataModule | None) -> bool:
-        if usable := bool(self.keep_head and self.pretrained):  # the head brings its own classes
-            self.data_spec = DataSpec([], **(data.configured_spec() if is_task_data(data) else {}))
-            self.connect()
-        return usable
+        logits = self(images)
+        losses = self.objective.loss(logits, target)
+        if target.ndim == 2 and self.data_spec.label_kind == "class":
+            target = target.argmax(1)  # a mixed image is scored as the class that it has most of
+        return {**losses, "logits": logits, "target": target}
 
     def example_input(self) -> Tensor:
         return self.backbone.example()
 
     def frozen_encoder(self) -> Backbone | None:
+        """A backbone that never changes is run once, and its features are cached."""
         still = self.freezing.holds_for_good(self.backbone)
         return self.backbone if still and not self.mix else None  # mixed pixels have no cached features
-
-    def _take_pretrained_head(self, data: DataSpec) -> None:
-        """Move timm's classifier out of the backbone, so that it trains while the backbone is frozen."""
-        require(
-            data.label_kind == "class",
-            f"A pretrained head gives no {data.label_kind}. Unset model.keep_head.",
-        )
-        net: Any = self.backbone.net
-        require(
-            hasattr(net, "get_classifier") and isinstance(net.get_classifier(), nn.Linear),
-            "model.keep_head needs a timm backbone that ends in one linear classifier.",
-        )
-        classes, aliases = timm_classes(net)
-        if data.classes != classes:
-            self.data_spec = replace(data, classes=classes, aliases=aliases, class_counts=None)
-        self.classifier = net.get_classifier()
-        net.reset_classifier(0)
-        self.backbone.width = net.head_hidden_size

@@ -1,24 +1,19 @@
+"""The segmentation task. `build` makes the net, `forward` runs it, and `step` says what it learns."""
+
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from project.core.errors import require, require_range
-from project.core.roles import Roles
-from project.models.metrics import Accuracy, Confusion
-from project.models.objectives import Classes, Row
-from project.models.task import Task
-from project.optim.losses import ClassWeights, safe_mean
+from project.models import Accuracy, Classes, Confusion, Roles, Row, Task, mask_image
+from project.nets import DenseBackbone, tiled
+from project.optim import ClassWeights, PixelLoss
 from project.spec import BLANK, Batch, DataSpec, InputSpec
-from project.tasks.segmentation import losses as pixel_losses
-from project.tasks.segmentation.backbone import DenseBackbone
-from project.tasks.segmentation.mask_classes import mask_image
-from project.tasks.segmentation.tiles import tiled
 
 
 class Segmenter(Task):
@@ -42,6 +37,7 @@ class Segmenter(Task):
     monitor = "val/miou"
     drawn_by = "MaskPictures"
     predicts_pictures = True
+    skips_no_weight = True  # `step` uses every layer that `build` makes, so DDP need not look for others
     free_axes: ClassVar = {0: "batch", 2: "height", 3: "width"}
     argument_roles: ClassVar[Roles] = {
         "pretrained": ["path"],
@@ -65,26 +61,20 @@ class Segmenter(Task):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        require_range(
-            "model.dice, loss_scale and the focal settings",
-            min(dice, loss_scale, focal_gamma, focal_alpha),
-            0,
-        )
-        require_range("model.pixels_per_class", pixels_per_class, 1)
         require_range("model.tile", tile, 32)
         require(
             not (class_weights and pixels_per_class), "Set model.class_weights or pixels_per_class, not both."
         )
         require(loss != "dice" or not (class_weights or pixels_per_class), "The Dice loss takes no weights.")
+        self.pixel_loss = PixelLoss(loss, pixels_per_class, dice, loss_scale, focal_gamma, focal_alpha)
+        self.loss_names = self.pixel_loss.names
+        # The net depends on the data, so `build` makes it.
         self.make_backbone = partial(DenseBackbone, backbone, output_stride=output_stride)
         self.make_objective = partial(Classes, weights=class_weights)
         self.pretrained, self.transposed, self.tile = pretrained, decoder == "transposed", tile
-        self.loss, self.dice, self.loss_scale = loss, dice, loss_scale
-        self.pixels_per_class, self.focal_settings = pixels_per_class, (focal_gamma, focal_alpha)
-        if dice and loss != "dice":
-            self.loss_names = ("loss", f"loss_{loss}", "loss_dice")
 
     def build(self, data: DataSpec) -> InputSpec:
+        """Make the net for this data's classes, and tell the loaders how to prepare its images."""
         require(data.dense and not data.window, "Segmenter needs masks. Use it with SegmentationData.")
         pretrained = not self.skip_download and self.pretrained
         self.backbone = self.make_backbone(pretrained, data, blueprint=self.blueprint)
@@ -99,24 +89,10 @@ class Segmenter(Task):
         return F.interpolate(logits, images.shape[-2:], mode="bilinear")
 
     def step(self, batch: Batch) -> dict[str, Any]:
-        logits, target = self(batch["input"]) if self.training else self.infer(batch), batch["target"]
-        if self.loss == "dice":
-            return {"loss": self.loss_scale * pixel_losses.dice(logits, target), "logits": logits}
-        if self.training and self.pixels_per_class:
-            weights = pixel_losses.sampled_weights(target, logits.shape[1], self.pixels_per_class)
-        else:
-            weights = pixel_losses.pixel_weights(target, self.objective.weights_for(target))
-        if self.loss == "focal":
-            total = (weights * pixel_losses.focal(logits, target, *self.focal_settings)).sum()
-        else:
-            total = (weights * pixel_losses.cross_entropy(logits, target)).sum()
-        output: dict[str, Any] = {} if self.loss == "weighted" else {"weight": weights.count_nonzero()}
-        terms = {f"loss_{self.loss}": safe_mean(total, output["weight"]) if output else total}
-        loss = terms[f"loss_{self.loss}"]
-        if self.dice:
-            terms["loss_dice"] = pixel_losses.dice(logits, target)
-            loss = loss + self.dice * terms["loss_dice"]
-        return output | terms | {"loss": self.loss_scale * loss, "logits": logits}
+        """`input` is (B, C, H, W). `target` is (B, H, W) class numbers, and `BLANK` where there is none."""
+        logits = self(batch["input"]) if self.training else self.infer(batch)
+        class_weights = self.objective.weights_for(batch["target"])
+        return {**self.pixel_loss(logits, batch["target"], class_weights, self.training), "logits": logits}
 
     def infer(self, batch: Batch) -> Tensor:
         """Logits at the image's original size. In evaluation a batch is one image."""
@@ -134,19 +110,26 @@ class Segmenter(Task):
         labels = torch.empty(len(batch["input"]), *batch["size"], dtype=torch.int32)
         for rows, columns, part in tiled(self, batch["input"], self.tile, batch["size"]):
             labels[..., rows, columns] = part.max(1).indices.cpu()
-        return [[{"mask": self._to_mask(image)}] for image in labels]
+        return self._mask_rows(labels)
 
     def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
-        return [[{"mask": self._to_mask(labels)}] for labels in logits.max(1).indices.cpu()]
+        return self._mask_rows(logits.max(1).indices.cpu())
 
-    def _to_mask(self, labels: Tensor) -> Image.Image:
+    def _mask_rows(self, labels: Tensor) -> list[list[Row]]:
+        """From (B, H, W) class numbers to images, which spell each class as the training masks did."""
         spec = self.data_spec
-        return mask_image(labels.numpy(), spec.mask_values or range(len(spec.classes)), spec.mask_colours)
+        values = spec.mask_values or range(len(spec.classes))
+        return [[{"mask": mask_image(own.numpy(), values, spec.mask_colours)}] for own in labels]
 
     def metrics(self, training: bool) -> dict[str, Metric]:
         if training:
             return {"acc": Accuracy()}
         return {"confusion": Confusion(len(self.data_spec.classes), iou=True)}
+
+    def example_input(self) -> Tensor:
+        return self.backbone.example()
+
+    # Only for ordinary loaders, which say less about their samples than SegmentationData does.
 
     def spec_for(self, classes: list[str]) -> DataSpec:
         return DataSpec(classes, dense=True)
@@ -158,6 +141,3 @@ class Segmenter(Task):
         if "target" in batch and self.objective.width <= 255:  # the usual mark of an ignored pixel
             batch = batch | {"target": batch["target"].long().where(batch["target"] != 255, BLANK)}
         return batch | {"size": batch["input"].shape[-2:]}
-
-    def example_input(self) -> Tensor:
-        return self.backbone.example()

@@ -16,7 +16,7 @@ from project.spec import DataSpec
 
 
 @runtime_checkable
-class Supervised(Protocol):
+class SupervisedHead(Protocol):
     """A head that is told the classes before training, and has a loss of its own."""
 
     def build(self, data: DataSpec) -> None: ...

@@ -1,3 +1,5 @@
+"""The video task: `encode` turns each step into features, and `classify` reads those over time."""
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,20 +9,19 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from project.core.batches import send
 from project.core.errors import require, require_range
-from project.core.roles import Roles
-from project.models.kinds import objective_for
-from project.models.objectives import Row
-from project.models.task import Task
-from project.nets.backbone import Backbone
-from project.nets.normalize import Standardize
-from project.optim.losses import ClassWeights
+from project.models import DEFAULT_FPS, Roles, Row, SegmentScores, Task, objective_for, segment_rows, send
+from project.nets import (
+    Backbone,
+    DilatedConvolutions,
+    Standardize,
+    SupervisedHead,
+    join_steps,
+    over_windows,
+    slide_window,
+)
+from project.optim import ClassWeights
 from project.spec import Batch, DataSpec, InputSpec
-from project.tasks.video.heads import DilatedConvolutions, Supervised
-from project.tasks.video.steps import DEFAULT_FPS
-from project.tasks.video.timeline import SegmentScores, tag_rows, timeline_rows
-from project.tasks.video.windows import join, over_windows, slide
 
 DEFAULT_CLIP_SECONDS = 2.0  # for a checkpoint that does not know how long its clips were
 FRAMES_AT_ONCE = 32  # in evaluation
@@ -44,6 +45,7 @@ class VideoClassifier(Task):
     """
 
     drawn_by = "TimelinePictures"
+    skips_no_weight = True  # `step` uses every layer that `build` makes, so DDP need not look for others
     free_axes: ClassVar = {0: "batch", 1: "time"}
     argument_roles: ClassVar[Roles] = {
         "pretrained": ["path"],
@@ -70,6 +72,7 @@ class VideoClassifier(Task):
         require_range("model.clip_frames", clip_frames, 1, 1024)
         require_range("model.dropout", dropout, 0, 1)
         require_range("model.label_smoothing", label_smoothing, 0, 1)
+        # The net depends on the data, so `build` makes it.
         self.make_backbone = partial(
             Backbone.create, backbone, clip_frames=clip_frames, work_device=backbone_device
         )
@@ -83,6 +86,7 @@ class VideoClassifier(Task):
         self.sliding_steps, self.min_seconds = 0, 0.0  # see `predict_timelines`
 
     def build(self, data: DataSpec) -> InputSpec:
+        """Make the net for this data's labels, and tell the loaders which frames it takes."""
         require(data.window, "VideoClassifier needs videos. Use it with VideoData.")
         if data.encoded:
             spec, width = InputSpec(fps=data.fps), data.channels
@@ -95,7 +99,7 @@ class VideoClassifier(Task):
         self.scaler = Standardize(width) if data.encoded or self.extractor_holds_still else nn.Identity()
         self.head, self.objective = self.make_head(width), self.make_objective(data)
         self.classifier = nn.Linear(cast(int, self.head.out_features), self.objective.width)
-        if isinstance(self.head, Supervised):
+        if isinstance(self.head, SupervisedHead):
             self.head.build(data)
         if getattr(self.head, "sums_up", False):
             require(not data.dense, "This head gives one label a video. Set --model.head MultiStage.")
@@ -115,9 +119,11 @@ class VideoClassifier(Task):
         return self.classify(padded, send(mask, steps.device))
 
     def encode(self, steps: Tensor) -> Tensor:
+        """From N steps to their (N, D) features."""
         return self.scaler(steps if steps.ndim == 2 else self.backbone(steps))
 
     def classify(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        """From (B, T, D) features to logits. `mask` is (B, T), and false at padding."""
         logits = self.classifier(self.head(self.dropout(features), mask)).mT
         if self.data_spec.dense:
             return logits
@@ -127,6 +133,7 @@ class VideoClassifier(Task):
         return self.to_units(means)
 
     def step(self, batch: Batch) -> dict[str, Any]:
+        """`input` is (B, T, ...), padded beyond each video's `length`. A timeline's `target` is (B, T)."""
         if self.training:
             lengths = torch.as_tensor(batch.get("host_length", batch["length"]))
             steps = torch.arange(batch["input"].shape[1], device=lengths.device)
@@ -134,7 +141,7 @@ class VideoClassifier(Task):
         else:
             logits = self.infer(batch)
         output = self.objective.loss(logits, batch["target"])
-        if self.training and isinstance(self.head, Supervised):
+        if self.training and isinstance(self.head, SupervisedHead):
             output["loss"] = self.head.training_loss(logits, batch["target"], self.objective)
         if self.reduction == "sum":
             output = {"loss": output["loss"] * output["weight"] / len(logits)}
@@ -147,9 +154,9 @@ class VideoClassifier(Task):
             if isinstance(video, Tensor):
                 at_once = length if video.ndim == 2 else max(FRAMES_AT_ONCE // self.input_spec.clip_frames, 1)
                 video = video[:length].split(at_once)
-            features = join((self.encode(piece.to(self.device)) for piece in video), length)
+            features = join_steps((self.encode(piece.to(self.device)) for piece in video), length)
             if self.sliding_steps:
-                results.append(slide(self.classify, features, self.sliding_steps))
+                results.append(slide_window(self.classify, features, self.sliding_steps))
             else:
                 window = self.data_spec.window or length
                 results.append(over_windows(self.classify, features, window, self.objective.pool))
@@ -177,18 +184,26 @@ class VideoClassifier(Task):
         return self.input_spec.clip_frames / (self.input_spec.fps or DEFAULT_FPS)
 
     def rows(self, logits: Tensor, batch: Batch) -> list[list[Row]]:
+        """One line for a whole video, or one for each segment of its timeline."""
         if logits.ndim == 2:
             return super().rows(logits, batch)
-        to_rows = tag_rows if self.data_spec.label_kind == "tags" else timeline_rows
         videos = zip(logits, batch["length"].tolist(), batch["duration"].tolist(), strict=True)
         return [
-            to_rows(own[:, :length], self.data_spec.classes, self.step_seconds, end, self.min_seconds)
+            segment_rows(own[:, :length], self.data_spec, self.step_seconds, end, self.min_seconds)
             for own, length, end in videos
         ]
 
     def frozen_encoder(self) -> Backbone | None:
+        """An extractor that never changes is run once, and its features are cached."""
         has_one = not self.data_spec.encoded and self.freezing.holds_for_good(self.backbone)
         return self.backbone if has_one else None
+
+    def example_input(self) -> Tensor:
+        if self.data_spec.encoded:
+            return torch.linspace(0, 1, 6 * self.data_spec.channels, device=self.device).view(2, 3, -1)
+        return self.backbone.example(6).unflatten(0, (2, 3))
+
+    # Only for ordinary loaders, which say less about their samples than VideoData does.
 
     def spec_for(self, classes: list[str]) -> DataSpec:
         return DataSpec(classes, window=128)
@@ -199,8 +214,3 @@ class VideoClassifier(Task):
             return batch
         length = torch.full((len(batch["input"]),), batch["input"].shape[1], device=self.device)
         return batch | {"length": length, "duration": length * self.step_seconds}
-
-    def example_input(self) -> Tensor:
-        if self.data_spec.encoded:
-            return torch.linspace(0, 1, 6 * self.data_spec.channels, device=self.device).view(2, 3, -1)
-        return self.backbone.example(6).unflatten(0, (2, 3))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from project.models.metrics import Ratios
-from project.spec import BLANK
+from project.spec import BLANK, DataSpec
 
 OVERLAPS = {"f1_10": 0.1, "f1_25": 0.25, "f1_50": 0.5}
 
@@ -42,6 +42,14 @@ def likeliest(scores: NDArray[np.float64], least: int) -> NDArray[np.int64]:
         labels[start:end] = label
         end, label = start, best[start].argmax() if is_new[end, label] else label
     return labels
+
+
+def segment_rows(
+    logits: Tensor, data: DataSpec, step_seconds: float, duration: float, min_seconds: float = 0.0
+) -> list[dict[str, Any]]:
+    """One video's (K, T) logits as segments, each with its `start`, `end`, `label` and `confidence`."""
+    to_rows = tag_rows if data.label_kind == "tags" else timeline_rows
+    return to_rows(logits, data.classes, step_seconds, duration, min_seconds)
 
 
 def timeline_rows(

@@ -9,7 +9,7 @@ WINDOWS_AT_ONCE = 8
 Classify = Callable[[Tensor], Tensor]
 
 
-def join(pieces: Iterable[Tensor], length: int) -> Tensor:
+def join_steps(pieces: Iterable[Tensor], length: int) -> Tensor:
     """Like `torch.cat`, but keeps no piece: many small blocks among large frames would fragment the heap."""
     whole, done = torch.empty(0), 0
     for piece in pieces:
@@ -31,7 +31,7 @@ def over_windows(
     return _overlap(starts, logits.mT, logits.new_ones(window, 1))
 
 
-def slide(classify: Classify, features: Tensor, window: int) -> Tensor:
+def slide_window(classify: Classify, features: Tensor, window: int) -> Tensor:
     """(T, K) logits from a model of whole clips. A window counts most for the steps in its middle."""
     window = min(window, len(features))
     starts, logits = _classify_windows(classify, features, window, window // 8)
