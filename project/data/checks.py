@@ -6,14 +6,17 @@ from unicodedata import normalize
 
 from project.core.errors import complain, require, some
 from project.data.index import SPLITS, Index, Rows
+from project.spec import DataSpec, LabelKind
 
 log = logging.getLogger(__name__)
 
 
-def require_variety(index: Index) -> None:
-    """Refuse tags or numbers from which nothing can be learned."""
+def require_variety(index: Index, kind: LabelKind, spec: DataSpec) -> None:
+    """Refuse labels from which nothing can be learned."""
     root = index.roots[0]
-    require(index.classes, f"{root} has no tags.")
+    if kind == spec.label_kind == "class" and len(spec.classes) < 2:
+        complain(f"{root} has only the class {some(spec.classes)}. At least two are needed.")
+    require(index.classes or kind != "tags", f"{root} has no tags.")
     if (values := index.values) is not None and len(rows := index.rows("train")):
         differ = any((values[row] != values[rows[0]]).any() for row in rows)
         require(differ, f"All training samples of {root} have the same label.")

@@ -1,15 +1,35 @@
 """Where a data module's demo data is kept."""
 
 import hashlib
+import logging
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from pytorch_lightning.utilities.seed import isolate_rng
 
 from project.core.files import atomic_folder, partial_path, writing
 from project.core.seeds import reseed
+
+log = logging.getLogger(__name__)
+
+
+class HasDemo(Protocol):
+    cache_dir: Path
+
+    def write_demo(self, folder: Path) -> None: ...
+    def demo_root(self, folder: Path) -> Path: ...
+
+
+def demo_root(data: HasDemo) -> Path:
+    # An inherited name belongs to the inherited demo.
+    owners = [vars(data), *map(vars, type(data).__mro__)]
+    name = next(own for own in owners if own.keys() & {"demo_name", "write_demo"}).get("demo_name")
+    folder = demo_folder(data.cache_dir / "demo", name, data.write_demo)
+    log.info(f"Using the demo data in {folder}. Name your own with --data.root.")
+    return data.demo_root(folder)
 
 
 def demo_folder(parent: Path, name: str | None, write: Callable[[Path], None]) -> Path:

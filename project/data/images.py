@@ -228,7 +228,7 @@ def _from_array(values: NDArray[np.generic], white_level: int | None) -> Image.I
         shares = values.astype(np.float64)
         require(
             shares.min() >= 0 and shares.max() <= 1,
-            f"An image of floats must run from 0 to 1, not from {shares.min():g} to {shares.max():g}. "
+            f"An array of floats must run from 0 to 1, not from {shares.min():g} to {shares.max():g}. "
             "Scale or clip it. Do not normalise it: the model does that itself.",
         )
         values = (shares * 255).round().astype(np.uint8)

@@ -183,6 +183,13 @@ def class_ids(index: Index, model: DataSpec, count_all: Callable[[], Rows]) -> R
     return np.array([*(known.get(name, BLANK) for name in index.classes), BLANK])
 
 
+def count(index: Index, rows: Rows, kind: LabelKind) -> Rows:
+    if index.values is not None:
+        return index.tags[rows].sum(0) if kind == "tags" else np.full(len(index.classes), len(rows))
+    numbers = index.labels[rows]
+    return np.bincount(numbers[numbers != BLANK], minlength=len(index.classes))
+
+
 def with_statistics(spec: DataSpec, kind: LabelKind, index: Index) -> DataSpec:
     """Add what the model needs to know of the training split's tags or numbers."""
     rows = index.rows("train")

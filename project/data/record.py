@@ -109,6 +109,12 @@ def apply_record(index: Index, labels: Rows, records: list[Record]) -> tuple[Ind
     return index, record, bool(new or changed or len(rows) < len(record.identities))
 
 
+def label_hashes(index: Index) -> Rows:
+    if index.values is not None:
+        return hashes(list(map(os.fsencode, index.all_labels())))
+    return hashes([*map(os.fsencode, index.classes), b""])[index.labels]
+
+
 def hashes(texts: list[bytes]) -> Rows:
     digests = (hashlib.blake2b(text, digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), np.int64).copy()

@@ -11,7 +11,6 @@ from pathlib import Path
 from project.core.checkpoint import find_checkpoint
 from project.core.errors import require
 from project.core.files import to_utf8
-from project.core.protocols import Indexed
 from project.core.roles import arguments_with
 from project.data.folders import is_litter
 from project.data.module import DataModule
@@ -80,15 +79,15 @@ class Inputs:
         return stamps
 
     def _listing(self, config: Config) -> Listing:
-        if not (node := config["data"]) or not issubclass(kind := class_of(node), Indexed):
+        if not (node := config["data"]) or not issubclass(kind := class_of(node), DataModule):
             return Listing()
         unrelated = {"batch_size", *arguments_with("training", kind)} - arguments_with("path", kind)
         key = repr([kind, *(item for item in node["init_args"].items() if item[0] not in unrelated)])
         if key not in self._listings:
             with silenced():
                 (data := build(node)).setup("fit")
-            listing = _digests(parse_samples(to_utf8(data.split_table())))
-            if isinstance(data, DataModule) and node["init_args"].get("root"):  # or it makes its own samples
+            listing = _digests(parse_samples(to_utf8(data.catalogue.split_table())))
+            if node["init_args"].get("root"):  # or it makes its own samples
                 listing.files = _stamp_of_data(data)
             self._listings[key] = listing
         return self._listings[key]

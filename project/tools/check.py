@@ -66,7 +66,7 @@ def check(model: pl.LightningModule, data: DataModule, output: str) -> int:
         _report_sizes(findings)
         _report_copies(data, findings)
         _write_sheet(data, findings, output)
-        data.limit_batch_size()
+        data.delivery.limit_batch_size()
     for error in (errors := summarise(problems)):
         log.error(error)
     log.info(f"Errors: {len(errors):,}." if errors else "No errors.")
@@ -78,7 +78,7 @@ def _read_everything(data: DataModule) -> list[Finding]:
     by_class = rows[np.argsort(data.index.labels[rows], kind="stable")]
     pictured = set(by_class[np.linspace(0, len(rows) - 1, min(SHEET_IMAGES, len(rows))).astype(int)].tolist())
     slow = data.spec.window is not None  # a single video is worth a worker
-    workers = data.idle_workers(len(rows) // (1 if slow else ROWS_PER_WORKER))
+    workers = data.delivery.idle_workers(len(rows) // (1 if slow else ROWS_PER_WORKER))
     draws = np.array_split(rows, max(len(rows) // (1 if slow else 16), 1))
     findings: list[Finding] = []
     with counting("Reading", len(rows)) as report:

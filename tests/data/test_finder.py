@@ -82,7 +82,7 @@ def test_rows_without_a_file_can_be_skipped_unless_all_are():
         ImageData().read(Path("list.csv"))
     data = ImageData(skip_unreadable=True)
     assert labels(data.read(Path("list.csv"))) == {"a.jpg": "x"}
-    assert ["row 3" in reason for reason in data.skipped()] == [True]
+    assert ["row 3" in reason for reason in data.catalogue.skipped()] == [True]
     with pytest.raises(UserError, match=r"row 2: there is no file.*file_root changes that\.$"):
         data.read(write("list.csv", "path,label", "b.jpg,y"))
 

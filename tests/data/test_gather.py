@@ -83,7 +83,7 @@ def test_a_run_loads_no_single_sample_and_equals_one_that_does(roots, monkeypatc
     kind, options = {"image": ImageData, "video": VideoData}[task], f"{options} {WITNESS}"
     with monkeypatch.context() as patch:
         patch.setattr(kind, "load", None)
-        patch.setattr("project.data.module.partial", lambda *_, **__: None)
+        patch.setattr("project.data.delivery.partial", lambda *_, **__: None)
         gathered = fit(task, roots[task], options, "gathered").folder
     monkeypatch.setattr(kind, "load_batch", DataModule.load_batch)
     assert_same_run(gathered, fit(task, roots[task], options).folder)
@@ -177,7 +177,7 @@ def test_timings_are_read_by_workers_and_a_bad_video_is_named(monkeypatch):
     expected = [original(Path(f"v{number}.mp4"), 1, None) for number in (0, 1, 3)]
     monkeypatch.setattr(video_cache, "timing_of", timing)
     monkeypatch.setattr(video_cache, "VIDEOS_PER_WORKER", 2)
-    monkeypatch.setattr("project.data.module.available_cores", lambda _: 8)
+    monkeypatch.setattr("project.data.delivery.available_cores", lambda _: 8)
     data = VideoData(root=str(table), skip_unreadable=True, cache_dir="cache")
     data.setup("fit")
     np.testing.assert_equal([data.timings.get(row) for row in (0, 1, 3)], expected)

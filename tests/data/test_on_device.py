@@ -129,8 +129,8 @@ def on_meta(data, count, rows):
 )
 def test_the_hosts_work_does_not_grow_with_the_batch(photos, monkeypatch, augment):
     data = images(photos, augment, size=8, batch_size=4, cache_pixels=True, cache_dir="cache")
-    data._device = lambda: META
-    monkeypatch.setattr("project.data.module.reseed", lambda seed, _: torch.manual_seed(seed))
+    data.delivery._device = lambda: META
+    monkeypatch.setattr("project.data.delivery.reseed", lambda seed, _: torch.manual_seed(seed))
     make.fill_caches(data)
     (_, few), (batch, many) = (on_meta(data, count, range(30)) for count in (64, 512))
     assert (batch["input"].device, batch["input"].dtype, batch["input"].shape) == (

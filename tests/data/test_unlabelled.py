@@ -97,7 +97,7 @@ def test_an_index_without_labels_keeps_its_boxes_through_a_resume_and_on_the_dev
     Path("root/list.csv").write_text("\n".join(lines[::-1]))
     data = Boxes("root/list.csv", batch_size=2)
     data.load_state_dict(state)
-    batches = list(make.served(data, SMALL).eval_loader("train"))
+    batches = list(make.served(data, SMALL).delivery.eval_loader("train"))
     assert data.spec.label_kind == "none"
     assert [[len(own["boxes"]) for own in batch["target"]] for batch in batches] == [[0, 1], [2]]
     assert data.transfer_batch_to_device(batches[1], torch.device("meta"), 0)["target"][0]["boxes"].is_meta

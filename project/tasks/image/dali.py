@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from project.core.errors import UserError, import_extra, require
-from project.core.machine import available_cores
 from project.data.augment import Augment, crops_at_random, pixel_box
 from project.data.loader import Sample, stack
 from project.spec import Batch
@@ -104,7 +103,7 @@ class DaliImageData(ImageData):
         from nvidia.dali import Pipeline, fn
 
         on_gpu = self.decode_on == "gpu"
-        threads = available_cores(self.trainer.num_devices if self.trainer else 1)
+        threads = self.delivery.cores()
         device = torch.cuda.current_device() if on_gpu else None
         with Pipeline(self.batch_size, min(threads, 8), device, prefetch_queue_depth=1) as pipeline:
             jpegs, corners, sizes, mirrored = (

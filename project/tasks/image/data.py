@@ -122,20 +122,19 @@ class ImageData(DataModule):
         with optional():
             from project.data.sources.tfrecord import TFRecordShards
 
-            packed.append(TFRecordShards(self.label_offset, self.cache_dir, self._note_lost_record))
+            packed.append(TFRecordShards(self.label_offset, self.cache_dir, self.catalogue.note_missing))
         with optional():
             from project.data.sources.tar_shards import TarShards
 
-            packed.append(TarShards(self.tables, self.cache_dir, self._note_lost_record))
+            packed.append(TarShards(self.tables, self.cache_dir, self.catalogue.note_missing))
         return packed
 
     def read(self, root: Path) -> Index:
-        tables = replace(self.tables, report_missing=self._note_lost_record, records=self._records)
+        tables = replace(
+            self.tables, report_missing=self.catalogue.note_missing, records=self.catalogue.records
+        )
         self.source = self.chosen_source or recognise(root, self.sources() + shared_layouts(IMAGES, tables))
         return self.source.read(root)
-
-    def _note_lost_record(self, reason: str) -> None:
-        self.note_unreadable(-1 - len(self.unreadable), reason)  # it has no row
 
     def read_inputs(self, path: Path) -> Index:
         packed = [self.chosen_source] if self.chosen_source else self.sources()
