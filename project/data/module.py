@@ -316,6 +316,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         """A copy serves one call of `Predictor`, so it needs a catalogue and a delivery of its own."""
         own = object.__new__(type(self))
         vars(own).update(self.__getstate__())
+        own.unreadable = dict(self.unreadable)
         own.catalogue, own.delivery = replace(self.catalogue, data=own), replace(self.delivery, data=own)
         return own
 
