@@ -180,7 +180,7 @@ def test_the_predictor_takes_images_in_any_form(trained, photos, task):
     assert rows[-1].pop("path") == "input 0"
     assert rows == [rows[0] if task == "segmentation" else pytest.approx(rows[0], abs=1e-6)] * 8
     for wrong in (array.transpose(2, 0, 1), array * 1.0, 7):
-        with pytest.raises(project.UserError, match="array"):
+        with pytest.raises(project.UserError, match=r"array|floats must run from 0 to 1"):
             predictor(wrong)
 
 

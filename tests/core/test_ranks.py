@@ -4,7 +4,7 @@ import pytest
 import torch.distributed as dist
 
 from project.core import ranks
-from tests.ranks import _loopback
+from tests.ranks import loopback
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
@@ -13,7 +13,7 @@ def test_no_group_outlives_its_destruction(monkeypatch, backend):
         used.append(weakref.ref(group or dist.group.WORLD))
 
     used = []
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", _loopback())
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback())
     monkeypatch.setattr(ranks, "world_size", lambda: 2)
     monkeypatch.setattr(dist, "all_reduce", all_reduce)
     monkeypatch.setattr(dist, "get_backend", lambda: backend)

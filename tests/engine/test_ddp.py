@@ -14,12 +14,12 @@ from project.models import ImageClassifier
 from project.optim import LARC
 from tests.parts import Plain
 from tests.plain import Gan
-from tests.ranks import _loopback
+from tests.ranks import loopback
 
 
 @pytest.fixture(autouse=True)
 def alone(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", _loopback())
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback())
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     yield
     dist.destroy_process_group()

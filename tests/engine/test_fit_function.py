@@ -103,5 +103,5 @@ def test_what_a_model_was_given_is_not_replaced_by_a_default():
     run = project.fit(overrides=SHORT, model=Child(activation=torch.nn.ReLU), data=plain.LineData())
     cli(f"validate --ckpt_path {run.folder} --trust tests --trust torch.nn --output scores.json")
     assert read_json("scores.json")["val_loss"] == pytest.approx(run.summary["best/val_loss"])
-    with pytest.raises(TypeError):
-        Child.load_from_checkpoint(run.folder / "checkpoints/last.ckpt")
+    model = Child.load_from_checkpoint(run.folder / "checkpoints/last.ckpt", weights_only=False)
+    assert isinstance(model.net[1], torch.nn.ReLU)
