@@ -9,6 +9,7 @@ import pytorch_lightning as pl
 from project.core import ranks
 from project.core.errors import SharedError, suggest
 from project.core.protocols import Scored
+from project.engine.internals import logged_metric
 
 Mode = Literal["auto", "min", "max"]
 LOWER_IS_BETTER = {"loss", "err", "error", "mae", "mse", "rmse", "perplexity"}
@@ -53,7 +54,8 @@ def direction(trainer: pl.Trainer, name: str, mode: Mode, key: str) -> int:
 def higher_is_better(trainer: pl.Trainer, name: str) -> bool | None:
     """What the metric says, or else its name. None if neither tells."""
     model = trainer.lightning_module
-    higher = model.higher_is_better(name) if isinstance(model, Scored) else _logged_direction(trainer, name)
+    logged = getattr(logged_metric(trainer, name), "higher_is_better", None)
+    higher = model.higher_is_better(name) if isinstance(model, Scored) else logged
     return higher_by_name(name) if higher is None else higher
 
 
@@ -61,15 +63,6 @@ def higher_by_name(name: str) -> bool | None:
     if LOWER_IS_BETTER.intersection(words(name)):  # first, because `dice_loss` is a loss
         return False
     return True if HIGHER_IS_BETTER.intersection(words(name)) else None
-
-
-def _logged_direction(trainer: pl.Trainer, name: str) -> bool | None:
-    """What the torchmetrics object says that a module has passed to `self.log` under this name."""
-    logged = trainer.fit_loop.epoch_loop.val_loop._results.values()
-    return next(
-        (item.value.higher_is_better for item in logged if item.meta.name == name and not item.is_tensor),
-        None,
-    )
 
 
 def validated_in_training(trainer: pl.Trainer) -> bool:

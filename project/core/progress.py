@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pytorch_lightning as pl
 
 from project.core.batches import count_samples
+from project.engine.internals import batches_that_stepped
 
 
 @dataclass
@@ -58,7 +59,7 @@ def steps_before(trainer: pl.Trainer) -> int:
     """The steps that came before the one that is about to be taken."""
     if trainer.lightning_module.automatic_optimization:
         return trainer.global_step
-    return trainer.fit_loop.epoch_loop._batches_that_stepped
+    return batches_that_stepped(trainer)
 
 
 def step_taken(trainer: pl.Trainer) -> int:

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from project.core.errors import require
+from project.engine.internals import replace_layer_sync
 
 
 class SyncInPlace(TorchSyncBatchNorm):
@@ -43,5 +44,4 @@ def _synchronised(cls: type[_BatchNorm]) -> type[nn.SyncBatchNorm]:
 
 def keep_activations_in_sync(trainer: pl.Trainer) -> None:
     """Make `sync_batchnorm=True` use `SyncInPlace`."""
-    if type(getattr(trainer.strategy, "_layer_sync", None)) is TorchSyncBatchNorm:
-        trainer.strategy._layer_sync = SyncInPlace()  # type: ignore[attr-defined]
+    replace_layer_sync(trainer, SyncInPlace())

@@ -4,6 +4,7 @@ Lightning's Tuner needs an `lr` attribute on the module, takes one optimizer, an
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -108,7 +109,7 @@ def lr_find(config: Config) -> Finding:
     require(trainer.world_size == 1, "lr_find runs on one process. Set --trainer.devices 1.")
     trainer.callbacks = [c for c in callbacks_of(trainer) if not isinstance(c, UNWANTED)]  # type: ignore[attr-defined]
     with TemporaryDirectory() as folder:
-        trainer._default_root_dir = folder
+        trainer.use_folder(Path(folder), trainer.loggers)
         trainer.fit(model, datamodule=data)
     losses = np.array([loss for loss in test.losses if np.isfinite(loss)])
     require(len(losses) > 1, "The loss is not finite even at the lowest rate. Check the data and the model.")
