@@ -6,6 +6,7 @@ from project.core.exports import export_lazily
 from project.core.one_lightning import share_lightning
 
 if TYPE_CHECKING:
+    from project.core import register as register
     from project.core.errors import UserError as UserError
     from project.engine.fit import Run as Run
     from project.engine.fit import fit as fit

@@ -116,7 +116,7 @@ def parsers() -> dict[str, Parser]:
 
 def overview() -> str:
     lines = [f"  {name:<10} {parser.description}" for name, parser in parsers().items() if parser.listed]
-    configs = sorted(file.stem for file in (FOLDER.parents[1] / "configs").glob("*.yaml"))
+    configs = sorted(file.stem for file in PROGRAM.configs.glob("*.yaml"))
     of_tasks = [name for name in configs if (FOLDER.parent / "tasks" / name).is_dir()]
     return f"""usage: {PROGRAM} COMMAND [--config FILE ...] [--KEY VALUE ...]
 

@@ -13,7 +13,7 @@ from project.core.exports import EXPORTERS, export_table, public_path
 from project.core.signatures import Parameter, options, parameters
 from project.core.trust import import_class
 from project.engine import schema
-from project.engine.config import BUNDLED, SECTIONS, Keys
+from project.engine.config import SECTIONS, Keys, bundled_configs
 from project.engine.yaml_text import read_yaml
 
 Json = dict[str, object]
@@ -31,7 +31,7 @@ TYPES: dict[object, str] = {
 def known_classes() -> list[type]:
     """Those that the package exports, and those that the bundled configs name."""
     paths = {f"{package}.{name}" for package in EXPORTERS for name in export_table(package)}
-    for file in BUNDLED[-1].rglob("*.yaml"):
+    for file in bundled_configs().values():
         paths.update(class_paths(read_yaml(file)))
     found = []
     for path in sorted(paths):

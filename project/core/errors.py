@@ -142,5 +142,5 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise UserError(
-            f'{purpose} needs the {extra} extra. In the repository, run: pip install ".[{extra}]"'
+            f'{purpose} needs the {extra} extra. In the repository, run: pip install -e ".[{extra}]"'
         ) from error

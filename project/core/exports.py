@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from project.core import PACKAGE
+from project.core import PACKAGE, PACKAGE_FOLDER
 from project.core.one_lightning import our_name
 
 EXPORTERS = [f"{PACKAGE}.{part}" for part in ("models", "data", "callbacks", "nets", "optim")]
@@ -18,12 +18,13 @@ def export_table(package: str) -> dict[str, str]:
     """The module of each name that a package imports under `if TYPE_CHECKING`, unless its file is gone."""
     source = (_place(package) / "__init__.py").read_text("utf-8")
     imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)]
-    present = [node for node in imports if _place(str(node.module)).with_suffix(".py").exists()]
+    places = {node: _place(str(node.module)) for node in imports}
+    present = [node for node, place in places.items() if place.is_dir() or place.with_suffix(".py").exists()]
     return {name.asname: str(node.module) for node in present for name in node.names if name.asname}
 
 
 def _place(module: str) -> Path:
-    return Path(__file__).parents[1].joinpath(*module.split(".")[1:])
+    return PACKAGE_FOLDER.joinpath(*module.split(".")[1:])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger
 
-from project.core import PACKAGE
+from project.core import PACKAGE, PROGRAM
 from project.core.errors import UserError, require, suggest
 from project.core.one_lightning import our_name, require_our_lightning
 from project.core.signatures import Maker
@@ -62,7 +62,7 @@ SAFE_CLASSES = {
     for path in (f"{module.__name__}.{name}", f"{getattr(module, name).__module__}.{name}")
 }
 # These have no business in a model or a data module, and some write files.
-UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "tools", "engine", "callbacks", "core")]
+UNSAFE_PARTS = [f"{PACKAGE}.{part}" for part in ("cli", "tools", "engine", "callbacks", "core", "fork")]
 UNSAFE_BASES = (pl.Callback, pl.Trainer, Logger)
 ANYTHING = "*"
 
@@ -73,14 +73,13 @@ def within(path: str, modules: Iterable[str]) -> bool:
     )
 
 
+def _is_own(path: str) -> bool:
+    return within(path, [PACKAGE, PROGRAM.package]) and not within(path, UNSAFE_PARTS)
+
+
 def foreign_modules(paths: Iterable[str], trust: Sequence[str] = ()) -> list[str]:
     """The modules that must be trusted before these classes are imported."""
-    foreign = [
-        path
-        for path in paths
-        if not (path in SAFE_CLASSES or within(path, trust))
-        and (not within(path, [PACKAGE]) or within(path, UNSAFE_PARTS))
-    ]
+    foreign = [path for path in paths if not (path in SAFE_CLASSES or within(path, trust) or _is_own(path))]
     return sorted({path.rpartition(".")[0] or path for path in foreign})
 
 
@@ -122,9 +121,8 @@ def import_maker(path: str, trust: Sequence[str]) -> Maker:
     require_our_lightning(found)
     if not is_trusted:
         # One of our modules also offers every name that it has imported.
-        own = within(found.__module__, [PACKAGE]) and not within(found.__module__, UNSAFE_PARTS)
         require(
-            own and not issubclass(found, UNSAFE_BASES),
+            _is_own(found.__module__) and not issubclass(found, UNSAFE_BASES),
             f"{path} is a class of {found.__module__}. If you trust that code, add --trust {module}.",
         )
     return found

@@ -24,7 +24,6 @@ from project.engine.trainer import Trainer
 log = logging.getLogger(__name__)
 LEAST = {"max_epochs": -1, "max_steps": -1, "accumulate_grad_batches": 1, "log_every_n_steps": 1}
 LEAST |= {"check_val_every_n_epoch": 1, "gradient_clip_val": 0, "num_nodes": 1}
-IN_NOTEBOOK = f"A notebook cannot start several processes. Put the classes in a file, and run !{PROGRAM} fit."
 
 
 def as_list(value: Any) -> list[Any]:
@@ -86,8 +85,11 @@ def make_trainer(
     try:
         trainer = Trainer(**arguments | fixed)
     except (ValueError, TypeError, MisconfigurationException) as error:
-        in_notebook = "interactive environment" in str(error)
-        raise UserError(f"trainer: {IN_NOTEBOOK if in_notebook else error}") from error
+        require(
+            "interactive environment" not in str(error),
+            f"A notebook cannot start several processes. Put the classes in a file, and run !{PROGRAM} fit.",
+        )
+        raise UserError(f"trainer: {error}") from error
     trainer.seed_setup(config["seed_everything"])
     if trainer.world_size < (wanted := trainer.num_devices * trainer.num_nodes):
         log.warning(

@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.runtime import Runtime
 from project.callbacks.schedule import Schedule
+from project.core import PROGRAM, Program
 from project.core.construct import class_paths, construct, describe, is_node, is_plain
 from project.core.errors import UserError, require, require_range, suggest
 from project.core.files import expand
@@ -28,8 +29,6 @@ from project.engine.yaml_text import read_yaml
 Config = dict[str, Any]
 Layer = tuple[str, dict[str, Any]]  # where it is from, and its keys
 Overrides = Mapping[str, object] | Iterable[tuple[str, object]]
-PACKAGE_FOLDER = Path(__file__).parents[1]
-BUNDLED = [PACKAGE_FOLDER / "configs", PACKAGE_FOLDER.parent / "configs"]  # in a wheel, and in a checkout
 SECTIONS: dict[str, type] = {"checkpoint": Checkpoints, "runtime": Runtime, "trainer": pl.Trainer}
 TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False}
 
@@ -71,12 +70,20 @@ class Keys:
     weights_only: bool | None = None
 
 
+def bundled_configs() -> dict[str, Path]:
+    """By their names. The program's own come before the library's."""
+    found = {}
+    for folder in (Program().configs, PROGRAM.configs):
+        for file in folder.rglob("*.yaml"):
+            found[file.relative_to(folder).with_suffix("").as_posix()] = file
+    return found
+
+
 def find_config(name: str | Path) -> Path:
     """A file, or a bundled config by a name such as `image` or `schedules/cosine`."""
     if (path := expand(name)).exists() and not path.is_dir():
         return path
-    folder = next(folder for folder in BUNDLED if folder.is_dir())
-    bundled = {file.relative_to(folder).with_suffix("").as_posix(): file for file in folder.rglob("*.yaml")}
+    bundled = bundled_configs()
     short = str(name).removeprefix("configs/").removesuffix(".yaml")
     require(short in bundled, f"There is no config {name}.{suggest(short, bundled)}")
     return bundled[short]

@@ -15,10 +15,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
+from project.core import PROGRAM
 from project.core.errors import UserError, require, some
 from project.core.files import PARTIAL_SUFFIX, to_utf8, write_atomically, writing
 from project.core.sweep import require_no_sweep
-from project.engine.config import PACKAGE_FOLDER
 
 LOCK = ".lock"
 BYSTANDERS = re.compile(r"\..*|slurm-.*|nohup\.out|lost\+found|Thumbs\.db")
@@ -89,7 +89,7 @@ def record_source(folder: Path, modules: list[str], split_table: str | None, ste
     """Keep the code as it ran. If it has changed when a run is continued, the new code is kept too."""
     source = folder / "source"
     files = {
-        path.relative_to(PACKAGE_FOLDER.parent): path.read_bytes() for path in PACKAGE_FOLDER.rglob("*.py")
+        path.relative_to(PROGRAM.folder.parent): path.read_bytes() for path in PROGRAM.folder.rglob("*.py")
     }
     for module in modules:  # the user's own, unless they are installed
         path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
@@ -120,6 +120,6 @@ def _versions() -> bytes:
 
 def _git(*arguments: str) -> bytes:
     with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "-C", str(PACKAGE_FOLDER), *arguments]
+        command = ["git", "-C", str(PROGRAM.folder), *arguments]
         return subprocess.run(command, capture_output=True, check=True, timeout=20).stdout
     return b""

@@ -4,6 +4,7 @@ import collections.abc
 import importlib
 import inspect
 import math
+import re
 import typing
 from collections.abc import Iterator
 from enum import Enum
@@ -14,6 +15,7 @@ import numpy as np
 from jsonargparse import ArgumentError, ArgumentParser
 from torch import Tensor
 
+from project.core import PACKAGE, PROGRAM
 from project.core.errors import UserError, suggest
 from project.core.exports import EXPORTERS, public_path
 from project.core.signatures import FACTORIES, Maker, is_callable, made_by, options
@@ -85,6 +87,7 @@ def find_maker(name: str, annotation: Any, key: str) -> Maker:
 
 def _full_name(name: str, accepted: tuple[type, ...]) -> str:
     homes = {known: home for home in HOMES[::-1] for known in dir(importlib.import_module(home))}
+    homes |= _own_classes()
     if name in homes:
         return f"{homes[name]}.{name}"
     # As in LightningCLI, any class of the right kind that has been imported.
@@ -95,6 +98,15 @@ def _full_name(name: str, accepted: tuple[type, ...]) -> str:
         return public_path(loaded.pop())
     near = suggest(name, (known for known in homes if known[0].isupper()))
     raise UserError(f"no class is named {name}.{near} Name one of your own with its module.")
+
+
+def _own_classes() -> dict[str, str]:
+    """The modules of a thin project's classes, which come before the library's of the same names."""
+    homes = {}
+    for file in PROGRAM.folder.rglob("*.py") if PROGRAM.package != PACKAGE else ():
+        module = ".".join(file.relative_to(PROGRAM.folder.parent).with_suffix("").parts)
+        homes |= dict.fromkeys(re.findall(r"(?m)^class (\w+)", file.read_text("utf-8")), module)
+    return homes
 
 
 def _subclasses(base: type[object]) -> Iterator[type]:
