@@ -27,9 +27,8 @@ def require_checkout() -> None:
 def commit() -> str:
     """The checkout's, or nothing if it came without git."""
     with suppress(OSError):
-        return subprocess.run(
-            ["git", "rev-parse", "HEAD"], cwd=CHECKOUT, capture_output=True, text=True
-        ).stdout.strip()
+        asked = subprocess.run(["git", "rev-parse", "HEAD"], cwd=CHECKOUT, capture_output=True, text=True)
+        return "" if asked.returncode else asked.stdout.strip()
     return ""
 
 
