@@ -43,16 +43,16 @@ test-floors:
 	$(MAKE) test VENV=.venv-floors PIP_OPTIONS="--constraint .venv-floors/floors.txt"
 
 .PHONY: schema
-schema: setup
+schema: project/cli/json_schema.py setup
 	$(BIN)/python -m project.cli.json_schema > configs/schema.json
 
 .PHONY: bench
 # ARGS=--slow adds the rows whose peers are very slow.
-bench: setup
+bench: benchmarks/speed.py setup
 	$(BIN)/python -m pip install --quiet --editable ".[bench,dali]"
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 .PHONY: bench-gpu
 # ARGS=--toy runs it at toy size on the CPU.
-bench-gpu: setup
+bench-gpu: benchmarks/gpu.py setup
 	$(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -8,9 +8,18 @@ from huggingface_hub.constants import HF_HOME
 from project import data, models
 from project.callbacks.curves import draw_curves
 from tests import make, manual
-from tests.run import fit
+from tests.run import fit, skip_if_left_out
 
 ROOTS = {"image": "photos", "video": "timelines", "segmentation": "scenes"}  # each task's fixture
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        skip_if_left_out(str(error))
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)

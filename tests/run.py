@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import re
 import shlex
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import torch
 
 from project.cli import main
@@ -15,6 +17,21 @@ from project.cli import main
 REPOSITORY = Path(__file__).parents[1]
 TROUBLE = "--trainer.callbacks+ tests.parts.Trouble"
 WITNESS = "--trainer.callbacks+ tests.parts.Witness"
+# A copy that was written with --tasks or --lean lists the files, folders and classes that it lacks.
+LEFT_OUT = {line for file in REPOSITORY.glob("tests/left_out.txt") for line in file.read_text().split()}
+ASKED_FOR = r"(?:This needs|no config|no command|no class|import|module|attribute)(?: is)?(?: named?)?"
+
+
+def left_out(path):
+    path = Path(path).resolve()
+    return any(REPOSITORY.resolve() / name in (path, *path.parents) for name in LEFT_OUT)
+
+
+def skip_if_left_out(error):
+    """Skip the test if this error says that it asked for something that this copy was written without."""
+    for asked in re.findall(rf"{ASKED_FOR} '?([\w./]*\w)", error):
+        if lacked := {Path(name).stem for name in LEFT_OUT} & set(re.findall(r"\w+", asked)):
+            pytest.skip(f"this copy has no {min(lacked)}")
 
 
 @dataclass
@@ -29,6 +46,7 @@ def cli(line, status=0):
     out, err = io.StringIO(), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err):
         result = Result(main(shlex.split(line)), out.getvalue(), err.getvalue())
+    skip_if_left_out(result.err)
     assert result.status == status, result.out + result.err
     return result
 

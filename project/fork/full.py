@@ -1,4 +1,4 @@
-"""`new`: a fresh project from this checkout, under its own name and with only the parts that it needs."""
+"""A full copy of this checkout under a name of its own. What is not wanted is left out as whole files."""
 
 import re
 from collections.abc import Sequence
@@ -6,79 +6,109 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from project.cli.prune import MARKER, Pruner
 from project.core import PACKAGE
-from project.fork.checkout import CHECKOUT, TASKS, new_folder, tidy
+from project.core.exports import EXPORTERS, export_table
+from project.fork.checkout import CHECKOUT, TASKS, commit, new_folder, tidy
 
 # Named one by one, so that data, runs and environments in the checkout stay behind.
 COPIED = f"""{PACKAGE}/**/* configs/**/*.yaml tests/**/* docs/**/* benchmarks/*.py notebooks/*.ipynb .ci/*
     .github/**/* .vscode/settings.json .*ignore .pre-commit-config.yaml Dockerfile LICENSE* Makefile README.md
     pyproject.toml"""
-# The files of each part. Whatever names one of them goes with it, so its configs and tests are not listed.
-PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS} | {
-    "new": "*/cli/new.py */cli/prune.py tests/released/* docs/new.md",
-    "full": """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
-        */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
-        */callbacks/profile.py */tar_shards.py */metadata.py */path_list.py */voc.py */cityscapes.py
-        */studies/* */sweep.py */cli/compare.py */cli/lr_find.py docs/sweeps.md notebooks/best_model.ipynb
-        */baseline.py */intervals.py */tta.py */explain.py */twins.py */projector.py */huggingface.py
-        */ensemble.py */renames.py *configs/strong.yaml""",
-}
+NEVER = "*/__pycache__/* */fork/* */new.py */thin.py */thin/* tests/released/*"
+# The files of each part. Its tests, and the configs, notebooks and scripts that use it, need no entry.
+PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS}
 PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
-# Further words that only make sense beside a file: its libraries, its format, its command.
-WORDS = {
-    "video/decoding.py": "av decord",
-    "segmentation/hdf5.py": "h5py hdf5 HDF5",
-    "sources/tfrecord.py": "tfrecord TFRecord crc32c",
-    "image/dali.py": "dali DALI",
-    "engine/benchmark.py": "benchmark bench",
-    "cli/json_schema.py": "jsonschema schema.json",
-    "studies/space.py": "optuna",
-    "nets/huggingface.py": "transformers",
-    "cli/new.py": '"new"',
-}
+OPTIONAL = """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
+    */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
+    */callbacks/profile.py */tar_shards.py */metadata.py */path_list.py */voc.py */cityscapes.py
+    */studies/* */cli/sweep.py tests/*/sweep.py */cli/compare.py */cli/lr_find.py docs/*sweeps.md
+    */baseline.py */intervals.py */tta.py */explain.py */twins.py */projector.py */huggingface.py
+    */ensemble.py */renames.py configs/strong.yaml docs/draw_schedules.py"""
+RECORD = """# How this copy was written. docs/guides/new.md shows how to update it from these two.
+commit = "{commit}"
+options = "{options}"
+"""
 
 
 def write_full(folder: Path, tasks: Sequence[str], lean: bool) -> None:
     with new_folder(folder, tasks) as (draft, name):
-        example = min(tasks, key=TASKS.index)
-        for path, content in chosen_files({*tasks, *([] if lean else ["full"])}, example).items():
+        kept, gone = chosen_files(tasks, lean)
+        for path, content in kept.items():
+            if path.name == "Makefile":
+                example = min(tasks, key=TASKS.index)
+                content = content.replace(b"--config image", f"--config {example}".encode())
+            with suppress(UnicodeDecodeError):
+                content = renamed(content.decode().replace("\r\n", "\n"), name, path.suffix).encode()
             target = draft.joinpath(*(name if part == PACKAGE else part for part in path.parts))
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(renamed(content, name).encode() if isinstance(content, str) else content)
+            target.write_bytes(content)
             target.chmod((CHECKOUT / path).stat().st_mode | 0o200)
+        options = f"--tasks {','.join(tasks)}{' --lean' if lean else ''}"
+        (draft / "template.toml").write_text(RECORD.format(commit=commit(), options=options))
+        if gone:
+            (draft / "tests/left_out.txt").write_text(renamed(_left_out(list(kept), gone), name))
         tidy(draft)
 
 
-def chosen_files(parts: set[str], example: str) -> dict[Path, str | bytes]:
+def chosen_files(tasks: Sequence[str], lean: bool) -> tuple[dict[Path, bytes], set[Path]]:
+    """Those that are copied, with their content, and those that these options leave out."""
     found = (file for pattern in COPIED.split() for file in CHECKOUT.glob(pattern) if file.is_file())
-    paths = sorted(file.relative_to(CHECKOUT) for file in found if "__pycache__" not in file.parts)
-    pruner, files = Pruner({f"needs: {part}" for part in PARTS.keys() - parts}), dict[Path, str | bytes]()
-    unwanted = [pattern for part in PARTS.keys() - parts for pattern in PARTS[part].split()]
-    for path in paths:
-        subject = path.with_name(path.name.removeprefix("test_"))  # test_x.py goes with x.py
-        if any(fnmatch(subject.as_posix(), pattern) for pattern in unwanted):
-            pruner.forget(path)
-            pruner.missing.update(WORDS.get("/".join(path.parts[-2:]), "").split())
-            continue
-        files[path] = content = (CHECKOUT / path).read_bytes()
-        with suppress(UnicodeDecodeError):
-            files[path] = text = content.decode().replace("\r\n", "\n")
-            if path.parts[0] in (PACKAGE, "Makefile"):  # these only need some config that exists
-                files[path] = text.replace("--config image", f"--config {example}")
-    known = 0
-    while known < len(pruner.missing):  # what goes may take more with it
-        known = len(pruner.missing)
-        for path, old in list(files.items()):
-            if (rest := pruner.prune(path, old) if isinstance(old, str) else old) is None:
-                pruner.forget(path)
-                del files[path]
-            else:
-                files[path] = rest
-    return files
+    paths = sorted(file.relative_to(CHECKOUT) for file in found)
+    files = {path: (CHECKOUT / path).read_bytes() for path in paths if not _matches(path, NEVER)}
+    unwanted = " ".join([OPTIONAL if lean else "", *(PARTS[task] for task in TASKS if task not in tasks)])
+    gone = {path for path in files if _matches(path, unwanted)}
+    if "image" not in tasks:  # the tests of shared code train that task
+        shared = (path for path in files if path.match("test_*.py") and "tasks" not in path.parts)
+        gone |= {path for path in shared if re.search(rb"(?i)image|photos", files[path])}
+    # The package does without its optional files. Any other file goes with what it uses, and may take more.
+    uses = {path: _uses(path, content) for path, content in files.items() if path.parts[0] != PACKAGE}
+    while True:
+        missing = _names(gone)
+        if not (more := {path for path in uses.keys() - gone if uses[path] & missing}):
+            return {path: content for path, content in files.items() if path not in gone}, gone
+        gone |= more
 
 
-def renamed(text: str, name: str) -> str:
-    """The word stays where it is English, and in the table names of pyproject.toml."""
-    spared = r"\n\[project\b|\b(?i:a|the|this|your|new|fresh)\sproject\b(?![./]\w)"
-    return re.sub(rf"({spared})|\b{PACKAGE}\b", lambda found: found[1] or name, MARKER.sub("", text))
+def _matches(path: Path, patterns: str) -> bool:
+    subject = path.with_name(path.name.removeprefix("test_"))  # test_x.py goes with x.py
+    return any(fnmatch(subject.as_posix(), pattern) for pattern in patterns.split())
+
+
+def _uses(path: Path, content: bytes) -> set[str]:
+    """The dotted names of what a script or a test imports, or a config or a notebook names."""
+    text = content.decode() if path.suffix in (".py", ".yaml", ".ipynb") else ""
+    imports = re.findall(r'(?m)(?:^|")from ([\w.]+) import (\([^)]*|.*)', text)
+    names = {f"{module}.{name}" for module, given in imports for name in re.findall(r"\w+", given)}
+    names |= {module for module, _ in imports}
+    if path.suffix == ".yaml":
+        names |= set(re.findall(rf"\b{PACKAGE}\.[\w.]+", text))
+    if path.suffix == ".ipynb" or path.parts[0] == "docs":
+        names |= {f"configs.{name}" for name in re.findall(r"(?:--config|sweep\(|fit\()\W+(\w+)", text)}
+    return names
+
+
+def _names(paths: set[Path]) -> set[str]:
+    """The dotted names of these files, and those under which their classes are exported."""
+    modules = {".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in paths}
+    return modules | {
+        f"{package}.{name}"
+        for package in (PACKAGE, *EXPORTERS)
+        for name, module in export_table(package).items()
+        if module in modules
+    }
+
+
+def _left_out(kept: list[Path], gone: set[Path]) -> str:
+    """The files, folders and classes for want of which a test of the copy is skipped."""
+    folders = {folder for path in kept for folder in path.parents}
+    tops = {min({path, *path.parents} - folders) for path in gone if not path.match("test_*.py")}
+    classes = {name.rpartition(".")[2] for name in _names(gone) if re.search(r"\.[A-Z]\w*$", name)}
+    return "\n".join([*sorted(path.as_posix() for path in tops), *sorted(classes), ""])
+
+
+def renamed(text: str, name: str, suffix: str = "") -> str:
+    """The word stays where it is English, in the table names of pyproject.toml, and in `new`'s command."""
+    if suffix == ".md":  # only in code and in the targets of links
+        return re.sub(r"(?s)```.*?```|`[^`]*`|\]\([^)]*", lambda code: renamed(code[0], name), text)
+    spared = r"\n\[project\b|\bproject new\b|\b(?i:a|the|this|your|own|new|thin)\sproject\b(?![./]\w)"
+    return re.sub(rf"({spared})|\b{PACKAGE}\b", lambda found: found[1] or name, text)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from project.cli import new
+from project.fork import checkout, full
+from tests import run
 from tests.run import REPOSITORY, cli
 
 
@@ -45,18 +46,50 @@ def test_only_the_chosen_tasks_come_with_what_is_theirs(birds, long_name):
     assert names(birds, "notebooks/*") == {"compare", "mistakes"}
     assert names(long_name, "notebooks/*") == {"timeline"}
     assert names(long_name, "benchmarks/*") & {"decoding", "loaders"} == {"decoding"}
+    assert names(birds, "tests/engine/*") >= {"test_resume", "test_plain_modules"}
+    assert names(long_name, "tests/engine/*") & {"test_resume", "test_plain_modules"} == {
+        "test_plain_modules"
+    }
     assert "fit --config video\n" in (long_name / "Makefile").read_text()
 
 
-def test_dependencies_follow_the_parts(birds, long_name):
-    lean, full = (tomllib.loads((f / "pyproject.toml").read_text())["project"] for f in (birds, long_name))
-    assert lean["name"] == "my_birds"
-    assert [any(d.startswith("av>") for d in p["dependencies"]) for p in (lean, full)] == [False, True]
-    rare = {"hdf5", "tfrecord", "dali", "bench"}
-    assert [rare & set(p["optional-dependencies"]) for p in (lean, full)] == [set(), {"hdf5", "bench"}]
-    for folder, table in ((birds, lean), (long_name, full)):
-        installed = re.search("EXTRAS := (.*)", (folder / "Makefile").read_text())[1].split(",")
-        assert set(installed) <= set(table["optional-dependencies"])
+def test_a_copy_records_how_it_was_written(birds):
+    record = tomllib.loads((birds / "template.toml").read_text())
+    head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=REPOSITORY, capture_output=True, text=True).stdout
+    assert record == {"commit": head.strip(), "options": "--tasks image --lean"}
+
+
+def test_a_page_changes_in_nothing_but_the_name(birds):
+    for page in birds.rglob("*.md"):
+        original = (REPOSITORY / page.relative_to(birds)).read_text("utf-8")
+        assert page.read_text("utf-8").replace("my_birds", "project") == original.replace(
+            "my_birds", "project"
+        )
+
+
+def test_prose_and_the_command_new_keep_the_word():
+    page = (
+        "My project: `project.fit`, [it](project/spec.py).\n```sh\npython -m project new\n-m project fit\n```"
+    )
+    assert full.renamed(page, "birds", ".md") == (
+        "My project: `birds.fit`, [it](birds/spec.py).\n```sh\npython -m project new\n-m birds fit\n```"
+    )
+
+
+def test_a_test_is_skipped_only_for_what_its_copy_lacks(birds, monkeypatch):
+    monkeypatch.setattr(run, "LEFT_OUT", set((birds / "tests/left_out.txt").read_text().split()))
+    for error in ("There is no config clips.", "no class is named LARC.", "This needs my_birds.tools.tta, w"):
+        with pytest.raises(pytest.skip.Exception):
+            run.skip_if_left_out(error)
+    try:
+        for error in (
+            "There is no config image.",
+            "No module named 'my_birds.data.module'",
+            "A video is bad",
+        ):
+            run.skip_if_left_out(error)
+    except pytest.skip.Exception:
+        pytest.fail(f"skipped for: {error}")
 
 
 def test_lean_leaves_out_the_optional_files_and_their_commands(birds, long_name):
@@ -72,29 +105,32 @@ def test_lean_leaves_out_the_optional_files_and_their_commands(birds, long_name)
 @pytest.mark.parametrize("project", ["birds", "long_name"])
 def test_nothing_is_left_of_the_template(request, project):
     folder = request.getfixturevalue(project)
-    assert not {"new", "prune", "released", "test_new"} & names(folder, "**/*")
-    left = r"\bproject[./][a-z]+\b(?<!\.optional)|(-m|from|import) project\b|(#|<!--) needs:|tests/released"
+    assert not {"fork", "thin", "released", "test_new"} & names(folder, "**/*")
+    left = r"\bproject[./][a-z]+\b(?<!\.optional)|(-m|from|import) project\b(?! new)"
     assert [file for file, text in texts(folder).items() if re.search(left, text)] == []
     assert os.access(folder / ".ci/run", os.X_OK)
 
 
 @pytest.mark.parametrize("project", ["birds", "long_name"])
-def test_it_passes_ruff_and_no_link_is_dead(request, project):
+def test_it_passes_ruff_and_a_dead_link_leads_to_what_is_listed_as_left_out(request, project):
     folder = request.getfixturevalue(project)
     for job in (["check"], ["format", "--check"]):
         subprocess.run([sys.executable, "-m", "ruff", *job, "--no-cache"], cwd=folder, check=True)
+    left_out = {folder / name for name in (folder / "tests/left_out.txt").read_text().split()}
     for page in folder.rglob("*.md"):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), (page, target)
+            path = (page.parent / target).resolve()
+            assert path.exists() or left_out & {path, *path.parents}, (page, target)
 
 
 def test_with_every_part_only_the_templates_own_files_stay_behind():
     listed = subprocess.run(["git", "ls-files"], cwd=REPOSITORY, capture_output=True, text=True).stdout
     if not listed:
         pytest.skip("this is no git checkout")
-    chosen = new.chosen_files({*new.TASKS, "full"}, "image")
-    behind = {Path(name) for name in listed.splitlines() if "/released/" not in name} - set(chosen)
-    assert {path.stem for path in behind} == {"new", "prune", "test_new", "test_prune"}
+    kept, gone = full.chosen_files(checkout.TASKS, lean=False)
+    own = r"^thin/|/(fork|released)/|[/_](new|thin)\.py"
+    assert {Path(name) for name in listed.splitlines() if not re.search(own, name)} <= set(kept)
+    assert not gone
 
 
 @pytest.mark.parametrize(
@@ -128,13 +164,13 @@ def test_what_exists_is_not_overwritten(file):
 
 
 def test_an_installed_copy_refuses(monkeypatch, tmp_path):
-    monkeypatch.setattr(new, "CHECKOUT", tmp_path / "site-packages")
+    monkeypatch.setattr(checkout, "CHECKOUT", tmp_path / "site-packages")
     assert "in a clone" in cli("new birds", status=1).err
 
 
 def test_a_failure_half_way_leaves_nothing(monkeypatch):
-    files = {Path("README.md"): "text", Path("project/spec.py"): "def ("}
-    monkeypatch.setattr(new, "chosen_files", lambda *_: files)
+    files = {Path("README.md"): b"text", Path("project/spec.py"): b"def ("}
+    monkeypatch.setattr(full, "chosen_files", lambda *_: (files, set()))
     assert "make lint" in cli("new birds", status=1).err
     assert os.listdir() == []
 
