@@ -45,7 +45,7 @@ def evaluate(request: Request, split: str) -> None:
     limit = f"limit_{split}_batches"
     limits = {} if f"trainer.{limit}" in dict(request.keys) else {limit: None}
     results = loaded.run(request.command, callbacks, limits, verbose=False)
-    if isinstance(data, DataModule) and (skipped := data.skipped()):
+    if isinstance(data, DataModule) and (skipped := data.catalogue.skipped()):
         log.warning(f"Skipped {len(skipped)} unreadable samples.")
     if not loaded.trainer.is_global_zero:
         return
