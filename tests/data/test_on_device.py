@@ -107,9 +107,19 @@ def test_the_users_transform_gets_small_images_as_they_are_and_others_at_one_siz
     assert shapes == [(2, 3, 12, 14)] * 8 + [(2, 3, 22, 18)] * 8
 
 
+def test_a_subclass_of_augment_may_add_changes(photos):
+    class Dark(Augment):
+        def __init__(self):
+            super().__init__()
+            self.changes.append(torch.zeros_like)
+
+    assert not next(iter(images(photos, Dark(), size=8).train_dataloader()))["input"].any()
+
+
 def test_a_subclass_of_augment_is_not_passed_over():
     class Own(Augment):
-        pass
+        def __call__(self, pixels):
+            return 255 - pixels
 
     with pytest.raises(UserError, match=r"Set --data\.augment_on workers"):
         ImageData(augment=Own(), augment_on="device")

@@ -34,8 +34,10 @@ def on_canvas(opened: ImageFile, size: tuple[int, int]) -> Sample:
 
 
 def require_batch_transform(augment: object) -> None:
+    """The device takes an `Augment`'s settings and `changes`, and would pass over these two methods."""
+    own = [getattr(type(augment), name, None) for name in ("__call__", "choose_box")]
     require(
-        type(augment) is Augment or not isinstance(augment, Augment),
+        own == [Augment.__call__, Augment.choose_box] or not isinstance(augment, Augment),
         f"{type(augment).__name__} extends Augment for one image at a time. Set --data.augment_on workers.",
     )
 
