@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,6 +19,7 @@ from project.data.demo import HasDemo, demo_root
 from project.data.index import SPLITS, STAGE_SPLITS, UNASSIGNED, Index, Rows
 from project.data.record import Record, apply_record, recorded_splits
 from project.data.sampler import Sharding
+from project.data.sources.source import TableSettings
 from project.spec import DataSpec, LabelKind
 
 log = logging.getLogger(__name__)
@@ -95,6 +96,10 @@ class Catalogue:
         self.data.index.splits[:] = SPLITS.index("predict")
         self.data.skip_unreadable, self.data.unreadable = True, {}
         self.data.probe("predict")
+
+    def inform(self, tables: TableSettings) -> TableSettings:
+        """Tell the readers of tables about the run, and where to report a row that has no file."""
+        return replace(tables, report_missing=self.note_missing, records=self.records)
 
     def count_all(self) -> Rows:
         return self.data.count_classes(np.arange(len(self.data.index)))

@@ -105,6 +105,15 @@ def walk(
         yield from walk(child, kind, others, (*above, folder), f"{prefix}{child.name}/")
 
 
+def walk_splits(
+    root: Path, kind: FileKind, others: Counter[str], most: int | None = None
+) -> Iterator[tuple[str, str | None]]:
+    """The samples below each split folder, up to so many: their paths from the root, and their split."""
+    for split, folder in split_folders(root):
+        for name in list(walk(folder, kind, others, (root,)))[:most]:
+            yield (folder / name).relative_to(root).as_posix(), split
+
+
 def content_digest(sample: Path) -> bytes | None:
     """Of a file, or of all the files in a folder. None if there is none."""
     paths = [Path(entry.path) for entry in entries(sample)] if sample.is_dir() else [sample]

@@ -5,7 +5,7 @@ from pathlib import Path
 from project.data.images import IMAGES
 from project.data.index import SPLITS
 from project.data.sources.layouts import shared_layouts
-from project.data.sources.source import TableSettings, recognise
+from project.data.sources.source import TableSettings, choose_source
 
 
 def touch(*names):
@@ -20,7 +20,7 @@ def write(name, *lines):
 
 
 def read(root, kind=IMAGES, **settings):
-    return recognise(Path(root), shared_layouts(kind, TableSettings(**settings))).read(Path(root))
+    return choose_source(Path(root), None, shared_layouts(kind, TableSettings(**settings)))[1]()
 
 
 def labels(index):

@@ -103,4 +103,4 @@ def test_tables_that_disagree_are_refused():
 
 def test_a_folder_without_a_table_is_not_this_layout():
     touch("root/1.jpg")
-    assert not MetadataTables(IMAGES, TableSettings()).recognises(Path("root"))
+    assert not MetadataTables(IMAGES, TableSettings()).reader_for(Path("root"))

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -123,4 +124,12 @@ def test_times_after_a_video_are_refused(kind):
 
 def test_a_header_with_digits_is_a_header():
     touch("a.jpg"), write("list.csv", "id,0,1", "a,0,1")
-    assert not PathList(IMAGES, TableSettings()).recognises(Path("list.csv"))
+    assert not PathList(IMAGES, TableSettings()).reader_for(Path("list.csv"))
+
+
+def test_the_folders_are_searched_once_to_recognise_a_list_and_to_read_it(monkeypatch):
+    touch("deep/1.jpg", "deep/2.jpg")
+    walks, walk = [], os.walk
+    monkeypatch.setattr(os, "walk", lambda top, **options: walks.append(top) or walk(top, **options))
+    assert labels(read(write("list.txt", "1 cat", "2 dog"))) == {"deep/1.jpg": "cat", "deep/2.jpg": "dog"}
+    assert len(walks) == 1

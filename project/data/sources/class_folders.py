@@ -9,27 +9,24 @@ from project.data.folders import (
     MASKS_FOLDER,
     NOTES,
     SAMPLES_FOLDER,
-    FileKind,
     entries,
     split_folders,
     subfolders,
     suffix_of,
     walk,
+    walk_splits,
     warn_of_others,
 )
 from project.data.index import Index
-from project.data.sources.source import Source
+from project.data.sources.source import Layout
 from project.data.table import TABLE_SUFFIXES
 
 log = logging.getLogger(__name__)
 LABEL_FILES = (*TABLE_SUFFIXES, ".parquet", ".xls", ".xlsx")
 
 
-class ClassFolders(Source):
+class ClassFolders(Layout):
     """`root/[split/]class/…`, at any depth."""
-
-    def __init__(self, kind: FileKind) -> None:
-        self.kind = kind
 
     def recognises(self, root: Path) -> bool:
         return root.is_dir()
@@ -75,22 +72,15 @@ class ClassFolders(Source):
         return Index.of(root, names, labels, splits)
 
 
-class AnyFolder(Source):
+class AnyFolder(Layout):
     """Samples without labels: `root/[split/]…`, at any depth."""
-
-    def __init__(self, kind: FileKind) -> None:
-        self.kind = kind
 
     def recognises(self, root: Path) -> bool:
         return root.is_dir()
 
     def read(self, root: Path) -> Index:
         others: Counter[str] = Counter()
-        splits = {
-            (folder / name).relative_to(root).as_posix(): split
-            for split, folder in split_folders(root)
-            for name in walk(folder, self.kind, others, (root,))
-        }
+        splits = dict(walk_splits(root, self.kind, others))
         if not splits and (known := formats.by_name(others)):
             raise UserError(known.refusal(root))
         beside = (entry.name for entry in entries(root) if suffix_of(entry.name) in self.kind.suffixes)

@@ -16,17 +16,14 @@ from project.data.sources.columns import describe, not_one_file, path_column
 from project.data.sources.finder import FileFinder
 from project.data.sources.headerless import is_list, read_list
 from project.data.sources.listing import Listing
-from project.data.sources.source import Source, TableSettings
+from project.data.sources.source import Layout, TableSettings
 from project.data.table import TABLE_SUFFIXES, Table, open_table
 
 log = logging.getLogger(__name__)
 
 
-class Manifest(Source):
+class Manifest(Layout):
     """A table with a header: files and labels, and optionally `split` and `group`."""
-
-    def __init__(self, kind: FileKind, settings: TableSettings | None = None) -> None:
-        self.kind, self.settings = kind, settings or TableSettings()
 
     def recognises(self, root: Path) -> bool:
         return root.is_file() and root.suffix.lower() in TABLE_SUFFIXES

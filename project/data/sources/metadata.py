@@ -5,18 +5,19 @@ import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from project.core.errors import UserError, require, some
 from project.core.text import plain_label
-from project.data.folders import FileKind, find_splits, split_folders, subfolders, walk
+from project.data.folders import find_splits, split_folders, subfolders, walk
 from project.data.index import SPLITS, UNASSIGNED, Index
 from project.data.record import Record, hashes
 from project.data.sources.columns import label_columns
 from project.data.sources.listing import Listing
-from project.data.sources.source import Source, TableSettings
+from project.data.sources.source import Layout, Reader
 from project.data.table import Table, open_table
 
 log = logging.getLogger(__name__)
@@ -25,17 +26,16 @@ NAMES = ("metadata.csv", "metadata.jsonl", ONE_HOT)
 MOST_DISTINCT = 0.9  # a share of the rows; with more, a column holds captions or ids
 
 
-class MetadataTables(Source):
+class MetadataTables(Layout):
     """`root/[split/]metadata.csv`, `metadata.jsonl` or `_classes.csv`."""
 
-    def __init__(self, kind: FileKind, settings: TableSettings) -> None:
-        self.kind, self.settings = kind, settings
-
-    def recognises(self, root: Path) -> bool:
-        """The table beats class folders if it has labels, unless a run has already learned the folders."""
+    def reader_for(self, root: Path) -> Reader | None:
         folders = [folder for _, folder in find_splits(root)] if root.is_dir() else []
-        if not folders or not (tables := _tables(root, folders)):
-            return False
+        tables = _tables(root, folders) if folders else []
+        return partial(self._read, root, tables) if tables and self._wins(root, folders, tables) else None
+
+    def _wins(self, root: Path, folders: list[Path], tables: list[Table]) -> bool:
+        """The table beats class folders if it has labels, unless a run has already learned the folders."""
         settings = self.settings
         if settings.label_columns or settings.group_column or settings.label_kind != "class":
             return True
@@ -43,32 +43,30 @@ class MetadataTables(Source):
         classes = {plain_label(child.name) for child in children if any(walk(child, self.kind, Counter()))}
         if len(classes) < 2:
             return True
-        opened = list(map(open_table, tables))
-        labels = set().union(*map(_labels, opened))
+        labels = set().union(*map(_labels, tables))
         if not labels or any(_has_learned(record, classes, labels) for record in settings.records):
             return False
-        if labels != classes and not opened[0].has("label"):
+        if labels != classes and not tables[0].has("label"):
             log.warning(
-                f"{root}: the labels are those of {tables[0].name}, such as {some(sorted(labels), 3)}. "
+                f"{root}: the labels are those of {tables[0].path.name}, such as {some(sorted(labels), 3)}. "
                 f"To learn the folders {some(sorted(classes), 3)} instead, rename the table."
             )
         return True
 
-    def read(self, root: Path) -> Index:
-        splits = split_folders(root)
-        tables = _tables(root, [folder for _, folder in splits])
+    def _read(self, root: Path, tables: list[Table]) -> Index:
+        splits, paths = split_folders(root), [table.path for table in tables]
         require(
-            len({table.parent for table in tables}) == len(tables),
-            f"There are several tables in one folder: {some(tables)}. Remove one, or make it --data.root.",
+            len({path.parent for path in paths}) == len(paths),
+            f"There are several tables in one folder: {some(paths)}. Remove one, or make it --data.root.",
         )
         first, *others = parts = [self._read_table(root, table) for table in tables]
         # Roboflow leaves out the column of a tag that a split lacks. Elsewhere it may be forgotten.
         kind = self.settings.label_kind
-        may_lack = kind == "class" or (kind == "tags" and all(table.name == ONE_HOT for table in tables))
+        may_lack = kind == "class" or (kind == "tags" and all(path.name == ONE_HOT for path in paths))
         shapes = {
             None if part.values is None else frozenset(() if may_lack else part.classes) for part in parts
         }
-        require(len(shapes) == 1, f"These tables need the same label columns: {some(tables)}.")
+        require(len(shapes) == 1, f"These tables need the same label columns: {some(paths)}.")
         index = first.join(*others)
         for split, folder in splits:
             inside = np.char.startswith(index.names, _prefix(root, folder))
@@ -82,8 +80,8 @@ class MetadataTables(Source):
                 )
         return replace(index, roots=[root], origins=np.zeros_like(index.origins))
 
-    def _read_table(self, root: Path, path: Path) -> Index:
-        table, settings = open_table(path), self.settings
+    def _read_table(self, root: Path, table: Table) -> Index:
+        path, settings = table.path, self.settings
         if path.name == ONE_HOT and not settings.label_columns:  # a class may be called "target" or "image"
             settings = replace(settings, path_column=table.header[0], label_columns=table.header[1:])
         index = Listing(table, self.kind, settings).index()
@@ -91,12 +89,13 @@ class MetadataTables(Source):
         return replace(index, names=np.array(names))
 
 
-def _tables(root: Path, folders: list[Path]) -> list[Path]:
+def _tables(root: Path, folders: list[Path]) -> list[Table]:
     """Those of the splits, or else the root's. One that only lists its files is passed over."""
     for places in (folders, [root]):
         found = [folder / name for folder in places for name in NAMES if (folder / name).is_file()]
-        if found := [path for path in found if path.stat().st_size and len(open_table(path).header) > 1]:
-            return found
+        opened = [open_table(path) for path in found if path.stat().st_size]
+        if tables := [table for table in opened if len(table.header) > 1]:
+            return tables
     return []
 
 

@@ -3,33 +3,35 @@
 import logging
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from project.core.errors import UserError, require
 from project.data import formats
-from project.data.folders import FileKind
 from project.data.index import Index
 from project.data.marks import is_mark, spelling
 from project.data.sources.finder import FileFinder
 from project.data.sources.headerless import SEPARATOR, Entry, is_list, read_list
 from project.data.sources.listing import Listing
-from project.data.sources.source import Source, TableSettings
+from project.data.sources.source import Layout, Reader
 from project.data.table import HEADER_WITHIN, TABLE_SUFFIXES, Table
 
 log = logging.getLogger(__name__)
 
 
-class PathList(Source):
+class PathList(Layout):
     """Lines of `path`, `path label`, or `folder frames label`. The columns are known by number, from 1."""
 
-    def __init__(self, kind: FileKind, settings: TableSettings) -> None:
-        self.kind, self.settings = kind, replace(settings, path_column=None)
+    def reader_for(self, root: Path) -> Reader | None:
+        files = self._files_of_list(root)
+        return partial(self._read, root, files) if files else None
 
-    def recognises(self, root: Path) -> bool:
-        return root.is_file() and root.suffix.lower() in TABLE_SUFFIXES and is_list(root, self._finder(root))
+    def _files_of_list(self, path: Path) -> FileFinder | None:
+        """None if it is no such list. To find that out, the folders may have been searched."""
+        is_table = path.is_file() and path.suffix.lower() in TABLE_SUFFIXES
+        return files if is_table and is_list(path, files := self._finder(path)) else None
 
-    def read(self, root: Path) -> Index:
-        files = self._finder(root)
+    def _read(self, root: Path, files: FileFinder) -> Index:
         names, entries = read_list(root, files)
         self._refuse_path_after_id(root, entries, files)
         width, settings = max(len(entry.fields) for entry in entries), self.settings
@@ -45,7 +47,7 @@ class PathList(Source):
             headings, cells = ["label"], [[label] for label in self._labels(root, entries, files)]
         rows = [(entry.number, [entry.path, *own]) for entry, own in zip(entries, cells, strict=True)]
         table = Table(root, ["path", *headings], rows.__iter__)
-        return Listing(table, self.kind, self.settings, files=files).index()
+        return Listing(table, self.kind, replace(settings, path_column=None), files=files).index()
 
     def _finder(self, root: Path) -> FileFinder:
         return FileFinder(root, self.kind, self.settings.file_root)
@@ -92,8 +94,8 @@ class PathList(Source):
     def _class_names(self, root: Path, entries: list[Entry]) -> dict[str, str]:
         """Where each number has a folder of its own. The train list decides for its val and test lists."""
         train = root.with_name(re.sub("validation|valid|val|test", "train", root.name))
-        if train != root and self.recognises(train):
-            _, entries = read_list(train, self._finder(train))
+        if train != root and (files := self._files_of_list(train)):
+            _, entries = read_list(train, files)
         pairs = {(entry.fields[-1], _folder(entry)) for entry in entries if entry.fields}
         names = dict(pairs)
         is_one_to_one = 1 < len(pairs) == len(names) == len(set(names.values()) - {""})

@@ -1,17 +1,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
 from project.core.construct import Recorded
 from project.core.errors import complain, require
 from project.core.files import expand
+from project.data.folders import FileKind
 from project.data.index import Index
 from project.data.marks import TagValues, spelling
 from project.data.record import Record
 from project.data.sources.unused import UnusedIds
 from project.data.store import file_identity
 from project.spec import LabelKind
+
+Reader = Callable[[], Index]  # of one root
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class Source(Recorded):
     def recognises(self, root: Path) -> bool:
         return False
 
+    def reader_for(self, root: Path) -> Reader | None:
+        """None unless it recognises the root. Replace it to pass on what was found, and search only once."""
+        return partial(self.read, root) if self.recognises(root) else None
+
     def read(self, root: Path) -> Index:
         """List the labelled samples under `root`, with their splits and groups if it declares any."""
         raise NotImplementedError
@@ -70,9 +78,29 @@ class Source(Recorded):
         return str(index.path(row)), *file_identity(index.path(row))[1:]
 
 
+class Layout(Source):
+    """A way to arrange and label files that is the same for every kind of them."""
+
+    def __init__(self, kind: FileKind, settings: TableSettings | None = None) -> None:
+        self.kind, self.settings = kind, settings or TableSettings()
+
+
 AnySource = TypeVar("AnySource", bound=Source)
 
 
+def choose_source(
+    root: Path, named: AnySource | None, known: Sequence[AnySource]
+) -> tuple[AnySource, Reader]:
+    """The `named` one, or the first that recognises the root, or else the last, which will say why not."""
+    for source in () if named else known:
+        if reader := source.reader_for(root):
+            return source, reader
+    source = named or known[-1]
+    return source, partial(source.read, root)
+
+
 def recognise(root: Path, sources: Sequence[AnySource]) -> AnySource:
-    """The first source that recognises the root. Otherwise the last, whose error says what it expects."""
-    return next((source for source in sources if source.recognises(root)), sources[-1])
+    """For callers that do not use `choose_source` yet."""
+    source, reader = choose_source(root, None, sources)
+    vars(source)["read"] = lambda _: reader()
+    return source

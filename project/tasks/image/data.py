@@ -2,7 +2,6 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -35,7 +34,7 @@ from project.data.module import DataModule
 from project.data.sampler import Draw
 from project.data.sources.layouts import shared_layouts
 from project.data.sources.manifest import read_inputs
-from project.data.sources.source import Source, TableSettings, recognise
+from project.data.sources.source import Source, TableSettings, choose_source
 from project.data.splits import TRAIN
 from project.data.store import CacheJob
 from project.data.survey import survey_pixels
@@ -130,11 +129,9 @@ class ImageData(DataModule):
         return packed
 
     def read(self, root: Path) -> Index:
-        tables = replace(
-            self.tables, report_missing=self.catalogue.note_missing, records=self.catalogue.records
-        )
-        self.source = self.chosen_source or recognise(root, self.sources() + shared_layouts(IMAGES, tables))
-        return self.source.read(root)
+        known = self.sources() + shared_layouts(IMAGES, self.catalogue.inform(self.tables))
+        self.source, read = choose_source(root, self.chosen_source, known)
+        return read()
 
     def read_inputs(self, path: Path) -> Index:
         packed = [self.chosen_source] if self.chosen_source else self.sources()

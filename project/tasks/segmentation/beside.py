@@ -3,10 +3,12 @@
 import os
 import re
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
-from project.data.folders import subfolders, suffix_of, walk
+from project.data.folders import subfolders, suffix_of, warn_of_others
 from project.data.index import Index
+from project.data.sources.source import Reader
 from project.tasks.segmentation import pairs
 from project.tasks.segmentation.source import DenseSource
 
@@ -23,14 +25,19 @@ class MasksBeside(DenseSource):
         self.masks_as_stored, self.mask_suffix = masks_as_stored, mask_suffix
 
     def recognises(self, root: Path) -> bool:
-        names = list(walk(root, self.kind, Counter())) if root.is_dir() else []
+        return self.reader_for(root) is not None
+
+    def reader_for(self, root: Path) -> Reader | None:
+        names, others = pairs.find_images(root, root) if root.is_dir() else ([], Counter())
         images, masks = ({_stem(name): name for name in side} for side in self._divide(names))
-        return bool(pairs.by_suffix(images, masks))
+        return partial(self._pair, root, names, others) if pairs.by_suffix(images, masks) else None
 
     def read(self, root: Path) -> Index:
-        images, masks = (
-            pairs.by_stem(root, root, side) for side in self._divide(pairs.list_images(root, root))
-        )
+        return self._pair(root, *pairs.find_images(root, root))
+
+    def _pair(self, root: Path, names: list[str], others: Counter[str]) -> Index:
+        warn_of_others(root, self.kind, others)
+        images, masks = (pairs.by_stem(root, root, side) for side in self._divide(names))
         found = pairs.pair(root, images, masks, self.mask_suffix, "MasksBeside")
         pairs.warn_of_unread(root, subfolders(root))
         return pairs.index_of(root, found, "masks beside their images")

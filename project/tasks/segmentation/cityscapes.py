@@ -39,12 +39,10 @@ class Cityscapes(DenseSource):
     mask_values: ClassVar[MaskValues] = {str(value): SCORED.get(value) for value in range(34)}
 
     def recognises(self, root: Path) -> bool:
-        folders = _folders(root)
-        return len(folders) == 2 and any(folders[1].rglob(f"*{SUFFIX}.png"))
+        return bool(_folders(root))
 
     def read(self, root: Path) -> Index:
-        require(self.recognises(root), f"{root} lacks leftImg8bit, or gtFine with *{SUFFIX}.png.")
-        folders = _folders(root)
+        require(folders := _folders(root), f"{root} lacks leftImg8bit, or gtFine with *{SUFFIX}.png.")
         images, masks = (pairs.by_stem(root, folder) for folder in folders)
         # The published test masks hold none of the scored classes.
         images = {stem: name for stem, name in images.items() if not stem.startswith("test/")}
@@ -54,7 +52,8 @@ class Cityscapes(DenseSource):
 
 
 def _folders(root: Path) -> list[Path]:
-    """Of the images and the masks. Each may still lie in its archive's folder."""
+    """Of the images and the masks, if both are there. Each may still lie in its archive's folder."""
     top = pairs.unwrapped(root)
     places = [[*top.glob(name), *sorted(top.glob(f"{name}?*/{name}"))] for name in ("leftImg8bit", "gtFine")]
-    return [found[-1] for found in places if found]
+    is_whole = all(places) and any(places[1][-1].rglob(f"*{SUFFIX}.png"))
+    return [found[-1] for found in places] if is_whole else []

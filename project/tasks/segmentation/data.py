@@ -23,7 +23,7 @@ from project.data.index import Index, Rows
 from project.data.loader import Sample
 from project.data.module import DataModule
 from project.data.sources.manifest import read_inputs
-from project.data.sources.source import recognise
+from project.data.sources.source import choose_source
 from project.data.splits import TRAIN
 from project.data.survey import survey_pixels
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
@@ -95,13 +95,13 @@ class SegmentationData(DataModule):
 
     def read(self, root: Path) -> Index:
         known = [getattr(project.data, name)() for name in LAYOUTS if name in dir(project.data)]
-        source = self.chosen_source or recognise(root, [*known, MaskFolders()])
+        source, read = choose_source(root, self.chosen_source, [*known, MaskFolders()])
         is_alike = (source.kind, source.mask_values) == (self.source.kind, self.source.mask_values)
         require(root is not self.val_root or is_alike, "data.val_root needs data.root's layout.")
         self.source, source.white_level = source, self.white_level
         if source.kind != IMAGES:
             self._arguments["source"] = describe(source)  # so that `predict` need not guess
-        return source.read(root)
+        return read()
 
     def read_inputs(self, path: Path) -> Index:
         return read_inputs(path, self.source.kind)

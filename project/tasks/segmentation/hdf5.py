@@ -15,7 +15,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from project.core.errors import UnreadableError, import_extra, require, require_range
-from project.data.folders import FileKind, entries, split_folders, subfolders, suffix_of, walk, warn_of_others
+from project.data.folders import (
+    FileKind,
+    entries,
+    find_splits,
+    subfolders,
+    suffix_of,
+    walk_splits,
+    warn_of_others,
+)
 from project.data.index import Index, Rows
 from project.data.store import Store, file_identity, make_key
 from project.tasks.segmentation.mask_files import Mask
@@ -63,7 +71,7 @@ class HDF5Fields(DenseSource):
         self.factor, self.pools = downsample, downsample_by == "pool"
 
     def recognises(self, root: Path) -> bool:
-        folders = [folder for _, folder in split_folders(root)] if root.is_dir() else []
+        folders = [folder for _, folder in find_splits(root)] if root.is_dir() else []
         names = [entry.name.lower() for folder in folders for entry in entries(folder)]
         return "images" not in names and any(suffix_of(name) in self.kind.suffixes for name in names)
 
@@ -71,16 +79,12 @@ class HDF5Fields(DenseSource):
         import_extra("h5py", "hdf5", "Reading HDF5 files")
         require(root.is_dir(), f"{root} is no folder. HDF5 data is root/[split/]*.h5, one sample a file.")
         others: Counter[str] = Counter()
-        found = [
-            ((folder / name).relative_to(root).as_posix(), split)
-            for split, folder in split_folders(root)
-            for name in list(walk(folder, self.kind, others))[: self.max_samples]
-        ]
+        found = dict(walk_splits(root, self.kind, others, self.max_samples))
         del others[".txt"]  # the class names
         warn_of_others(root, self.kind, others)
         warn_of_unread(root, subfolders(root))
         require(found, f"{root} holds no HDF5 files.")
-        return Index.of(root, [name for name, _ in found], splits=[split for _, split in found])
+        return Index.of(root, list(found), splits=list(found.values()))
 
     def load_input(self, index: Index, row: int) -> Tensor:
         with _opened(index.path(row)) as file:

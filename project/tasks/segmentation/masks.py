@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 from project.core.errors import require, some
 from project.data.folders import subfolders, walk
 from project.data.index import Index
+from project.data.sources.source import Reader
 from project.tasks.segmentation import pairs
 from project.tasks.segmentation.pairs import IMAGE_WORD, MASK_WORD, split_of, unwrapped
 from project.tasks.segmentation.source import DenseSource
@@ -37,7 +39,11 @@ class MaskFolders(DenseSource):
         self.images, self.masks, self.mask_suffix = images, masks, mask_suffix
 
     def recognises(self, root: Path) -> bool:
-        return root.is_dir() and bool(self._folders(root))
+        return self.reader_for(root) is not None
+
+    def reader_for(self, root: Path) -> Reader | None:
+        folders = self._folders(root) if root.is_dir() else []
+        return partial(self._pair, root, folders) if folders else None
 
     def read(self, root: Path) -> Index:
         require(root.is_dir(), f"{root} is no folder. Segmentation data is root/[split/]images and masks.")
@@ -50,6 +56,9 @@ class MaskFolders(DenseSource):
             "--data.source.masks FOLDER; or, for masks among their images, --data.source MasksBeside "
             "--data.source.mask_suffix SUFFIX.",
         )
+        return self._pair(root, folders)
+
+    def _pair(self, root: Path, folders: list[tuple[Path, Path]]) -> Index:
         found: pairs.Pairs = {}
         for both in folders:
             images, masks = (pairs.by_stem(root, folder) for folder in both)

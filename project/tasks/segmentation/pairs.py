@@ -62,23 +62,24 @@ def legend_files(root: Path) -> list[Path]:
     ]
 
 
-def list_images(root: Path, folder: Path) -> list[str]:
-    """At any depth below `folder`, by their paths from the root."""
+def find_images(root: Path, folder: Path) -> tuple[list[str], Counter[str]]:
+    """At any depth below `folder`, by their paths from the root. Other files are counted by suffix."""
     others: Counter[str] = Counter()
     kind = replace(
         IMAGES, except_names=frozenset({"classes.txt", *(path.name for path in legend_files(root))})
     )
     start = PurePosixPath(folder.relative_to(root))
-    names = [str(start / name) for name in walk(folder, kind, others, (root,))]
-    warn_of_others(folder, IMAGES, others)
-    return names
+    return [str(start / name) for name in walk(folder, kind, others, (root,))], others
 
 
 def by_stem(root: Path, folder: Path, names: Iterable[str] | None = None) -> dict[str, str]:
     """A folder's images by what they share with their partners: the path from there, without an extension."""
     found: dict[str, str] = {}
     depth = len(folder.relative_to(root).parts)
-    for name in list_images(root, folder) if names is None else names:
+    if names is None:
+        names, others = find_images(root, folder)
+        warn_of_others(folder, IMAGES, others)
+    for name in names:
         *between, last = os.path.splitext(name)[0].split("/")[depth:]
         # As in train/train and annotations/trimaps, these are on one side only.
         between = [part for part in between if part != folder.name and not re.fullmatch(MASK_WORD, part)]
