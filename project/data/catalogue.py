@@ -59,7 +59,7 @@ class Catalogue:
     split_from: Path | None
     records: list[Record] = field(default_factory=list)  # of the run that is continued or scored
     differs_from_run: bool = False
-    label_columns: dict[Path, list[str]] = field(default_factory=dict)  # of the roots that have several
+    _label_columns: dict[Path, list[str]] = field(default_factory=dict)  # of the roots that have several
     _skipped_earlier: list[str] = field(default_factory=list)  # the reasons, from before the run went on
     _trained: list[Record] = field(default_factory=list)  # of a run whose weights meet these samples
     _trained_run: str = "the run"
@@ -101,7 +101,15 @@ class Catalogue:
         """Tell the readers of tables about the run, and where to report a row that has no file."""
         return replace(tables, report_missing=self.note_missing, records=self.records)
 
-    def count_all(self) -> Rows:
+    def class_ids(self, model: DataSpec) -> Rows:
+        """Match the index's classes to a model's by name, or refuse that model."""
+        index, kind = self.data.index, self.data.label_kind
+        if index.classes or (kind == "none" and not len(index.rows("predict"))):
+            labels.require_same_kind(index, kind, model)
+            labels.require_tag_columns(self._label_columns, model)
+        return labels.class_ids(index, model, self._count_all)
+
+    def _count_all(self) -> Rows:
         return self.data.count_classes(np.arange(len(self.data.index)))
 
     def split_table(self) -> str:
@@ -129,7 +137,7 @@ class Catalogue:
         require(root.exists(), f"{key}: there is no file or folder {root}.")
         index = self.data.read(root)
         if index.values is not None:
-            self.label_columns = self.label_columns | {root: index.classes}
+            self._label_columns = self._label_columns | {root: index.classes}
         return index
 
     def _split(self, stage: str) -> None:
@@ -160,12 +168,12 @@ class Catalogue:
         return np.where(asked == UNASSIGNED, trained, asked)
 
     def _follow_record(self, stage: str) -> None:
-        data, before = self.data, self.count_all()
+        data, before = self.data, self._count_all()
         data.index, record, self.differs_from_run = apply_record(
             data.index, data.label_hashes(), self.records
         )
         # A class that only the new samples have is left out with them.
-        counts = zip(data.index.classes, before, self.count_all(), strict=True)
+        counts = zip(data.index.classes, before, self._count_all(), strict=True)
         data.index = data.index.with_classes([name for name, was, now in counts if now or not was])
         if record.labels is not None or data.sharding.same_files_everywhere:  # it is this machine's record
             for split in STAGE_SPLITS[stage]:
@@ -188,7 +196,7 @@ class Catalogue:
         train = data.count_classes(index.rows("train"))
         if data.sharding.same_files_everywhere:
             checks.require_learnable(index, train, data.count_classes(index.rows("val")))
-        checks.warn_of_odd_classes(index.classes, train, self.count_all())
+        checks.warn_of_odd_classes(index.classes, train, self._count_all())
         checks.warn_of_shared_groups(index)
         if self.num_folds:
             log.warning(

@@ -144,6 +144,10 @@ class Delivery:
         workers = min(self.cores(), shares)
         return (workers if workers > 1 else 0) if self.data.num_workers is None else self.data.num_workers
 
+    def start_lines(self) -> dict[str, str]:
+        hint = {"Batches": "dicts with `input` and `target`; for (x, y), set --data.as_tuples true"}
+        return {} if self.serves_task or self.as_tuples else hint
+
     def remedies(self) -> list[str]:
         more = self._suitable_workers()
         is_few = not (self.data.loads_quickly or self.is_resident) and self.workers() < more

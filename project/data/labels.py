@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from project.core.errors import UserError, require, some
 from project.core.text import natural_order, plain_label
-from project.data.index import Index, Rows
+from project.data.index import Index, Rows, spread
 from project.data.marks import MOST_NAMED
 from project.data.table import parse_number, question_numbers
 from project.data.tag_text import split_tags
@@ -181,6 +181,19 @@ def class_ids(index: Index, model: DataSpec, count_all: Callable[[], Rows]) -> R
             f"It knows {some(model.classes)}.",
         )
     return np.array([*(known.get(name, BLANK) for name in index.classes), BLANK])
+
+
+def targets(index: Index, rows: Rows, ids: Rows, width: int) -> NDArray[np.int64 | np.float32]:
+    """(N) classes, or (N, width) tags or numbers, in the model's order, which `class_ids` gave."""
+    if index.values is None:
+        return ids[index.labels[rows]]
+    return spread(index.values[rows], ids[:-1], width).astype(np.float32)
+
+
+def settle_kind(spec: DataSpec, kind: LabelKind) -> DataSpec:
+    """A spec that expects classes and has none is of samples without labels."""
+    is_bare = kind == "none" or (spec.label_kind == "class" and not spec.classes)
+    return replace(spec, label_kind="none") if is_bare else spec
 
 
 def count(index: Index, rows: Rows, kind: LabelKind) -> Rows:

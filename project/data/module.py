@@ -26,7 +26,7 @@ from project.data.encoder import Encoder
 from project.data.fill import FillCaches
 from project.data.folders import content_digest
 from project.data.gather import CachedArray
-from project.data.index import STAGE_SPLITS, Index, Rows, spread
+from project.data.index import STAGE_SPLITS, Index, Rows
 from project.data.loader import Sample, stack
 from project.data.record import Record, label_hashes
 from project.data.sampler import Draw, Sharding
@@ -212,18 +212,13 @@ class DataModule(Recorded, pl.LightningDataModule):
         """Learn what the model needs, and match our classes to its own by name."""
         self.model_spec, self.input_spec = model_spec, input_spec
         self.delivery.serves_task, self.delivery.is_resident = True, False
-        if self.index.classes or (self.label_kind == "none" and not self.count("predict")):
-            labels.require_same_kind(self.index, self.label_kind, model_spec)
-            labels.require_tag_columns(self.catalogue.label_columns, model_spec)
-        self.class_ids = labels.class_ids(self.index, model_spec, self.catalogue.count_all)
+        self.class_ids = self.catalogue.class_ids(model_spec)
 
     # What these hooks, and a run, may call.
 
     @cached_property
     def spec(self) -> DataSpec:
-        spec = self.make_spec()
-        is_bare = self.label_kind == "none" or (spec.label_kind == "class" and not spec.classes)
-        return replace(spec, label_kind="none") if is_bare else spec
+        return labels.settle_kind(self.make_spec(), self.label_kind)
 
     def target(self, row: int) -> int | torch.Tensor:
         """A sample's label, as the model numbers its classes; or its tags or numbers, in its order."""
@@ -232,10 +227,9 @@ class DataModule(Recorded, pl.LightningDataModule):
         return self.targets(np.array([row]))[0]
 
     def targets(self, rows: Rows) -> torch.Tensor:
-        if self.index.values is None:
-            return torch.from_numpy(self.class_ids[self.index.labels[rows]])
-        values = spread(self.index.values[rows], self.class_ids[:-1], len(self.model_spec.classes))
-        return torch.from_numpy(values.astype(np.float32))
+        return torch.from_numpy(
+            labels.targets(self.index, rows, self.class_ids, len(self.model_spec.classes))
+        )
 
     def count(self, split: str) -> int:
         return len(self.index.rows(split))
@@ -270,10 +264,7 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def start_lines(self) -> dict[str, str]:
         self.serve_any_model()
-        lines = self.catalogue.start_lines(self.model_spec.classes)
-        if not (self.delivery.serves_task or self.delivery.as_tuples):
-            lines["Batches"] = "dicts with `input` and `target`; for (x, y), set --data.as_tuples true"
-        return lines
+        return self.catalogue.start_lines(self.model_spec.classes) | self.delivery.start_lines()
 
     # What Lightning calls.
 
