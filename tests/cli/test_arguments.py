@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from project.cli.arguments import TOP_KEYS
+from project.core import PROGRAM
 from project.engine.config import Keys
 from tests.run import REPOSITORY, cli, tiny
 
@@ -59,6 +60,13 @@ def test_a_command_comes_and_goes_with_its_file():
     assert not {"export", "new", "inputs"} & set(listed)  # `new` works only in a checkout
     assert "no command export" in answer("export")
     assert "--ckpt_path" in answer("ship", "--help")
+
+
+def test_the_overviews_example_is_a_config_of_the_program(monkeypatch):
+    Path("configs").mkdir(), Path("configs/sparrows.yaml").touch()
+    monkeypatch.setattr(PROGRAM, "package", "birds")
+    monkeypatch.setattr(PROGRAM, "folder", Path("birds").absolute())
+    assert "python -m birds fit --config sparrows\n" in cli("--help").out
 
 
 def test_an_option_whose_file_is_deleted_gets_one_message(trained, photos, monkeypatch):
