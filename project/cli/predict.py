@@ -61,7 +61,7 @@ def run(request: Request) -> None:
         paths = best_checkpoints(request.ckpt_path) or [expand(str(request.ckpt_path))]
         with trusting(request.trust):
             for member, path in zip(members_of(loaded.model), paths, strict=True):
-                average_views(as_task(member, "--tta"), read_checkpoint(path))
+                average_views(as_task(member, "--tta"), read_checkpoint(path), request.trust)
     callbacks: list[pl.Callback] = [BatchBar()]
     if request.explain:
         from project.tools.explain import Explainer
