@@ -83,12 +83,15 @@ class Loose(Classifier):
         norm: Callable[..., nn.Module] = nn.Identity,
         shape: Shape = Shape(width=6),  # noqa: B008
         by_epoch: dict[int, float] | None = None,
+        precision: torch.dtype = torch.float32,
+        heads: dict[str, nn.Module] | None = None,
     ):
         super().__init__()
         self.save_hyperparameters()
         assert isinstance(kernels[0], tuple)
-        assert isinstance(pooling, Pooling)
+        assert (type(pooling), type(precision)) == (Pooling, torch.dtype)
         assert all(isinstance(epoch, int) for epoch in by_epoch or ())
+        self.heads = nn.ModuleDict(heads)
         self.register_buffer("shares", weights / weights.sum())
         self.first, self.norm, self.last = (
             nn.Linear(3, shape.width),
@@ -162,6 +165,13 @@ class Fitted(Classifier):
 
 def fitted():
     return Fitted(Scaler().fit(np.eye(3)), torch.tensor([1.0, 2, 3]), np.arange(3.0), Path("b"))
+
+
+class FromArgparse(Classifier):
+    def __init__(self, args):
+        super().__init__()
+        self.save_hyperparameters(args)
+        self.net = nn.Linear(3, args.width)
 
 
 class Finetuned(Classifier):

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Self, get_origin
 
 import pytorch_lightning as pl
+import torch
 
 from project.core.declared import as_declared
 from project.core.errors import UserError, require
@@ -49,6 +50,8 @@ def describe(value: Any) -> Any:
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, torch.dtype | torch.device):
+        return str(value)
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if isinstance(value, dict):

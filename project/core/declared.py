@@ -31,6 +31,10 @@ def as_declared(value: object, annotation: Any, default: object = None) -> objec
                 return Path(value).expanduser()
             if isinstance(kind, EnumType) and value in kind.__members__:
                 return kind[value]
+            if kind is torch.device:
+                return torch.device(value)
+            if kind is torch.dtype and isinstance(dtype := vars(torch).get(value.split(".")[-1]), kind):
+                return dtype
     return value
 
 

@@ -3,19 +3,22 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+from pytorch_lightning.utilities.parsing import AttributeDict
 
 from project.core.checkpoint import data_state, find_checkpoint, read_checkpoint, trusting
 from project.core.construct import Given, Node, class_paths, construct, describe, is_node, is_plain
-from project.core.errors import require, some
+from project.core.errors import UserError, require, some
+from project.core.exports import public_path
 from project.core.files import expand
 from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
 from project.core.roles import arguments_with
-from project.core.trust import import_class, require_trust, within
+from project.core.trust import import_class, import_maker, require_trust
 from project.core.unopened import HYPERPARAMETERS, Unopened, holds_unopened
 from project.engine.assemble import make_trainer
 from project.engine.config import Config, Layer, flatten, read_config, require_model, trust_of
@@ -23,6 +26,7 @@ from project.engine.parts import Data, build_parts
 from project.engine.resume import warn_of_other_arguments
 
 log = logging.getLogger(__name__)
+WHOLE = {"model": "hparams_name", "data": "datamodule_hparams_name"}
 SPLIT_KEYS = ("val_fraction", "num_folds", "fold", "split_seed")
 
 
@@ -96,9 +100,11 @@ def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[
 
 
 def _is_among(path: str, named: list[str]) -> bool:
-    """A checkpoint holds the shortest path to a class, and a config may hold a longer one."""
-    package, _, name = path.rpartition(".")
-    return any(own.rpartition(".")[2] == name and within(own, [package]) for own in named)
+    """A checkpoint holds the shortest path to a class, and a config may hold another."""
+    alike = [own for own in named if own.endswith(f".{path.rpartition('.')[2]}")]
+    with suppress(UserError):
+        return path in named or any(public_path(import_maker(own, [own])) == path for own in alike)
+    return False
 
 
 def _with_objects(config: Config, part: str, checkpoint: Checkpoint) -> Node | None:
@@ -107,6 +113,8 @@ def _with_objects(config: Config, part: str, checkpoint: Checkpoint) -> Node | N
     if not (node and isinstance(saved, dict)):
         return node
     arguments = dict(node["init_args"])
+    if (whole := checkpoint.get(WHOLE[part])) in arguments:  # as after `save_hyperparameters(args)`
+        saved = {whole: AttributeDict(saved)}
     for name in arguments.keys() & saved.keys():
         described, value = arguments[name], saved[name]
         is_lost = not is_plain(described) or (isinstance(value, Unopened) and isinstance(described, list))

@@ -54,6 +54,8 @@ def merge_arguments(
             with suppress(UserError):
                 merged = merge_arguments(cls, merged, {written.removesuffix("?"): value}, prefix)
             continue
+        if isinstance(value, str) and value.startswith("Unable to serialize instance"):
+            continue  # what LightningCLI prints for a default that is an object
         name, dot, rest = written.partition(".")
         value = {rest: value} if dot else value
         if name in ("init_args", "dict_kwargs") and isinstance(value, dict | None):
@@ -112,6 +114,8 @@ def _merge(below: Any, value: Any, annotation: Any, key: str) -> Any:
         return [_merge(None, item, items, key) for item in value]
     if isinstance(value, dict) and isinstance(below, dict):
         value = below | value
+    if isinstance(value, dict) and any(map(is_node, value.values())):
+        return {name: _merge(None, item, Any, f"{key}.{name}") for name, item in value.items()}
     return _checked(value, typed, annotation, key)
 
 
@@ -242,10 +246,10 @@ def with_defaults(value: Any, annotation: Any = Any) -> Any:
 
 def _supplied(option: Any, maker: Maker) -> int:
     """How many of a class's arguments come from whoever takes it under this annotation."""
-    if is_a(maker, FACTORIES):
-        return 1
     if type in (option, get_origin(option)):
         return len(parameters(maker))
+    if is_a(maker, FACTORIES):
+        return 1
     if not is_a(maker, made_by(option)):
         return 0
     return len(parameters(maker)) if get_args(option)[0] is ... else len(get_args(option)[0])

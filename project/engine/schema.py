@@ -1,6 +1,7 @@
 """Constructors are the config schema. This module reads them."""
 
 import collections.abc
+import copy
 import importlib
 import inspect
 import math
@@ -12,6 +13,7 @@ from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
+import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from torch import Tensor
 
@@ -31,6 +33,7 @@ HOMES = [
     "pytorch_lightning.strategies",
     "torch.nn",
 ]
+AS_TEXT = (torch.dtype, torch.device)
 CONTAINERS = (list, tuple, dict, collections.abc.Sequence, collections.abc.Mapping)
 NOUNS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
 
@@ -44,7 +47,9 @@ def accepted_classes(annotation: Any) -> tuple[type, ...]:
         elif is_callable(option):  # an optimizer is given as a function from parameters to one
             accepted += [made for made in made_by(option) if made in FACTORIES] or [object]
         elif inspect.isclass(option) and option is not Any and not get_origin(option):
-            is_plain = option.__module__.partition(".")[0] in PLAIN_MODULES or issubclass(option, Enum)
+            is_plain = option.__module__.partition(".")[0] in PLAIN_MODULES or issubclass(
+                option, (Enum, *AS_TEXT)
+            )
             accepted += [] if is_plain else [option]
     return tuple(accepted)
 
@@ -119,12 +124,14 @@ def fits(value: Any, annotation: Any) -> bool:
     """Whether a plain value has the annotation's type as it stands."""
     if isinstance(value, list) and {Tensor, np.ndarray}.intersection(options(annotation)):
         return True
+    if isinstance(value, str) and set(AS_TEXT).intersection(options(annotation)):
+        return True
     try:
         parser = _parser_for(annotation)
     except (ValueError, TypeError):  # a type that cannot be checked
         return True
     try:
-        parsed = parser.parse_object({"value": value})["value"]
+        parsed = parser.parse_object({"value": copy.deepcopy(value)})["value"]
     except (ArgumentError, TypeError):
         return False
     # jsonargparse reads text as YAML once more, and lets null pass for any type.

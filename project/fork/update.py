@@ -22,7 +22,7 @@ def update(folder: Path) -> None:
     require(
         len(wheels) == 1,
         f"{folder} is no thin project, which has one wheel of the library in vendor/. A full copy is updated "
-        "with git, as the docs on new projects say.",
+        "with git, as docs/guides/new.md says.",
     )
     _require_committed(folder)
     old = Copied.read(wheels[0])

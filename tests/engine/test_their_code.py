@@ -1,5 +1,6 @@
 """Lightning code that was written elsewhere: its constructors, its checkpoints and its resumes."""
 
+import argparse
 import shlex
 import sys
 import tomllib
@@ -19,7 +20,8 @@ from tests.run import REPOSITORY, checkpoint, cli, history, read_json
 FIT = f"fit --data tests.theirs.Data {STOPPABLE} --model tests.theirs."
 LOOSE = (
     "Loose --model.decay 0.5 --model.activation torch.nn.functional.gelu --model.norm torch.nn.LayerNorm "
-    "--model.shape.gain 2 --model.pooling MAX --model.by_epoch '{1: 2}' --model.weights [3,2,1]"
+    "--model.shape.gain 2 --model.pooling MAX --model.by_epoch '{1: 2}' --model.weights [3,2,1] "
+    "--model.precision torch.float64 --model.heads '{a: {class_path: torch.nn.PReLU}}'"
 )
 HYDRA = (
     "Hydra --model.net Linear --model.net.in_features 3 --model.net.out_features 3 --model.optimizer Adam "
@@ -148,3 +150,12 @@ def test_other_arguments_than_a_stock_checkpoints_are_named():
     stock.save_checkpoint("stock.ckpt"), stock.save_checkpoint("weights.ckpt", weights_only=True)
     assert "--model.decay 0.25" in cli(f"{FIT}Loose --ckpt_path stock.ckpt").err
     assert "--init_from" in cli(f"{FIT}Loose --ckpt_path weights.ckpt", status=1).err
+
+
+def test_one_namespace_of_arguments_and_a_class_under_another_path(monkeypatch, tmp_path):
+    model = theirs.FromArgparse(argparse.Namespace(width=5))
+    run = project.fit((), KEYS, run_dir="run", model=model, data=theirs.Data())
+    Path("again.py").write_text("from tests.theirs import Data, FromArgparse")
+    monkeypatch.syspath_prepend(tmp_path)
+    cli("validate --ckpt_path run --model again.FromArgparse --data again.Data --output scores.json")
+    assert read_json("scores.json")["val_loss"] == pytest.approx(run.summary["val_loss"])

@@ -91,3 +91,10 @@ def test_hydras_lines_are_shown_in_a_form_that_runs(text):
     Path("ours.yaml").write_text(cli("fit --config hydra.yaml", status=1).err.partition("\n\n")[2])
     cli("fit --config ours.yaml --data tests.theirs.Data --trainer.max_steps 1 --run_dir run")
     assert column("run", "lr") == [0.25]
+
+
+def test_a_default_that_lightning_cli_cannot_print_stands():
+    averaging = {"swa_lrs": 0.1, "device": "Unable to serialize instance cpu"}
+    callback = {"class_path": "StochasticWeightAveraging", "init_args": averaging}
+    Path("cli.yaml").write_text(yaml.safe_dump({"trainer": {"callbacks": [callback]}}))
+    assert "device: cpu\n" in cli("fit --config cli.yaml --model tests.theirs.Thaws --print_config").out
