@@ -50,7 +50,7 @@ class Continuation(pl.Callback):
 
 
 def offer_new_run(data: Data, config: Config, folder: Path) -> None:
-    if is_indexed(data) and data.differs_from_run():
+    if is_indexed(data) and data.catalogue.differs_from_run:
         words = ["--config", str(folder / "config.yaml"), "--init_from", str(folder)]
         root = config["data"]["init_args"].get("root")  # a finished run's config is not written again
         words += ["--data.root", root] if root else []

@@ -218,7 +218,7 @@ def _loggers(config: Config, folder: Path, step: int) -> list[Logger]:
 def _open_records(folder: Path, config: Config, data: Data, step: int) -> None:
     copy_log_to(folder / "train.log")
     write_atomically(folder / "config.yaml", to_yaml(config))
-    splits = data.split_table() if is_indexed(data) else None
+    splits = data.catalogue.split_table() if is_indexed(data) else None
     run_folder.record_source(folder, _own_modules(config), splits, step)
     (folder / "summary.json").unlink(missing_ok=True)
     log.info(f"Run folder  {folder}")

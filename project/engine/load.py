@@ -92,7 +92,7 @@ def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[
             if idle := [f"data.{key}" for key in SPLIT_KEYS if key in then and now.get(key) != then[key]]:
                 log.warning(f"{some(idle)} cannot change which samples the run has held out, and is ignored.")
         else:
-            data.score_everything(data_state(checkpoint))
+            data.catalogue.score_everything(data_state(checkpoint))
     if not isinstance(model, SelfBuilding):
         return Loaded(config, model, data, find_checkpoint(ckpt_path), trust)
     model.restore(checkpoint, data)
@@ -138,7 +138,7 @@ def _load_pretrained(layers: Sequence[Layer]) -> Loaded:
         f"{advice} Without one, only a pretrained model with keep_head can be used.",
     )
     if is_indexed(data):
-        data.score_everything({})
+        data.catalogue.score_everything({})
     return Loaded(config, model, data)
 
 

@@ -42,7 +42,7 @@ def prepare_for_training(
         if resumed:
             data.load_state_dict(data_state(resumed))
         elif start:
-            data.keep_splits(data_state(start), config["init_from"])
+            data.catalogue.keep_splits(data_state(start), config["init_from"])
         data.setup("fit")
     pl.seed_everything(config["seed_everything"], verbose=False)  # writing the demo may have drawn numbers
     if isinstance(model, SelfBuilding):
@@ -51,8 +51,6 @@ def prepare_for_training(
         elif start:
             model.start_from(start, data)
         model.connect(data)
-    if is_indexed(data):
-        data.limit_batch_size()
     callbacks = data.fit_callbacks() if is_indexed(data) else []
     return [StartFrom(start), *callbacks] if start and not isinstance(model, SelfBuilding) else callbacks
 

@@ -46,7 +46,7 @@ def write_summary(folder: Path, summary: Summary, curves: bool = True) -> None:
 def conclude(trainer: Trainer, folder: Path, trust: list[str], curves: bool) -> Summary:
     """All processes must call this together. `trust` is what commands need to load the run's classes."""
     data = datamodule_of(trainer)
-    skipped = data.skipped() if is_indexed(data) else []
+    skipped = data.catalogue.skipped() if is_indexed(data) else []
     states = {callback.state_key: callback.state_dict() for callback in callbacks_of(trainer)}
     summary = summarise(newest_metrics(trainer), trainer.position, states)
     if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
