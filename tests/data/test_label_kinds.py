@@ -100,7 +100,7 @@ def test_many_tags_need_no_second_array_of_marks():
     tracemalloc.start()
     index = as_kind(as_kind(index, "tags"), "tags")
     index.splits[:] = 0
-    require_variety(index)
+    require_variety(index, "tags", DataSpec(index.classes, label_kind="tags"))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert index.values.nbytes < peak < 1.3 * index.values.nbytes
