@@ -324,23 +324,8 @@ class DataModule(Recorded, pl.LightningDataModule):
             alike[-1].catalogue.use_inputs(*(own.index for own in alike))
             yield alike[-1]
 
-    def score_everything(self, state_dict: dict[str, Any]) -> None:
-        self.catalogue.score_everything(state_dict)
-
-    def keep_splits(self, state_dict: dict[str, Any], run: str) -> None:
-        self.catalogue.keep_splits(state_dict, run)
-
-    def differs_from_run(self) -> bool:
-        return self.catalogue.differs_from_run
-
     def split_table(self) -> str:
         return self.catalogue.split_table()
-
-    def skipped(self) -> list[str]:
-        return self.catalogue.skipped()
-
-    def limit_batch_size(self, processes: int = 1) -> None:
-        self.delivery.limit_batch_size(processes)
 
     def eval_loader(self, split: str) -> DataLoader[Batch]:
         return self.delivery.eval_loader(split)

@@ -10,6 +10,7 @@ from project.data import Index
 from project.data.checks import require_variety, warn_of_odd_classes
 from project.data.labels import as_kind, warn_of_other_kind
 from project.data.splits import assign_splits
+from project.spec import DataSpec
 from tests import make
 from tests.data.listed import read, touch, write
 from tests.run import fit
