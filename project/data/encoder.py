@@ -1,19 +1,23 @@
 """Running a model's frozen part to fill a cache."""
 
+import copy
+import hashlib
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from functools import cached_property
+from itertools import chain, groupby
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from project.core.batches import send
-
-if TYPE_CHECKING:  # it imports timm
-    from project.nets.backbone import Backbone
+from project.core.construct import source_code
+from project.core.errors import require
+from project.spec import InputSpec
 
 Tag = TypeVar("Tag")
 MAX_BATCH = 256
@@ -22,18 +26,33 @@ BYTES_PER_PIXEL = 2000  # of a GPU's memory: ten times what ResNet-50 needs
 
 
 class Encoder:
-    """A frozen backbone that takes pixels and gives features on the host, in full precision."""
+    """A frozen `Backbone` or any other module. It takes pixels, and gives float32 features on the host.
 
-    def __init__(self, backbone: "Backbone", device: torch.device) -> None:
-        self.backbone, self.device, self.width = backbone, device, backbone.width
-        works_on, room = torch.device(backbone.work_device or device), CPU_PIXELS
+    Inputs of the spec's size are encoded in batches, and others one by one.
+    """
+
+    def __init__(self, backbone: nn.Module, device: torch.device, spec: InputSpec | None = None) -> None:
+        self.backbone, self.device, self.width = backbone, device, getattr(backbone, "width", None)
+        self.spec: InputSpec = spec or getattr(backbone, "spec", InputSpec())
+        works_on, room = torch.device(getattr(backbone, "work_device", None) or device), CPU_PIXELS
         if works_on.type == "cuda":
             room = torch.cuda.get_device_properties(works_on).total_memory // BYTES_PER_PIXEL
-        fitting = room // (math.prod(backbone.spec.size or (224, 224)) * backbone.spec.clip_frames)
+        fitting = room // (math.prod(self.spec.size or (224, 224)) * self.spec.clip_frames)
         self.batch_size = min(2 ** int(math.log2(max(fitting, 1))), MAX_BATCH)
 
     def fingerprint(self) -> str:
-        return self.backbone.fingerprint()
+        """Changes whenever the features of a given input could."""
+        if own := vars(type(self.backbone)).get("fingerprint"):  # an inherited one may miss a new `forward`
+            return own(self.backbone)
+        parts = list(self._net.modules())
+        code = sorted(map(source_code, {type(part): part for part in parts}.values()))
+        plain = [
+            item for part in parts for item in vars(part).items() if isinstance(item[1], float | int | str)
+        ]
+        digest = hashlib.blake2b(f"{self._net} {code} {plain} {self.spec}".encode(), digest_size=16)
+        for tensor in chain(self._net.parameters(), self._net.buffers()):
+            digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
 
     def __call__(self, pixels: Tensor) -> Tensor:
         return self._start(send(pixels, self.device)).cpu()
@@ -50,37 +69,50 @@ class Encoder:
                 if pixels is not None:
                     yield send(pixels, self.device)
 
-        ready = np.empty((0, self.width), np.float32)
-        for features in self._one_behind(_batches(noted(), self.batch_size)):
-            ready = np.concatenate([ready, features.numpy()])
+        ready = np.empty(0, np.float32)
+        for features in self._one_behind(noted()):
+            ready = np.concatenate([ready, features.numpy()]) if len(ready) else features.numpy()
             while waiting and waiting[0][1] <= len(ready):
                 tag, length = waiting.popleft()
                 yield tag, ready[:length]
                 ready = ready[length:]
 
-    def _one_behind(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
+    def _one_behind(self, pieces: Iterable[Tensor]) -> Iterator[Tensor]:
         """While the device works on a batch, the host writes the one before and fetches the next."""
-        running = torch.empty(0, self.width, dtype=torch.float32)
-        for batch in batches:
-            done, running = running.cpu(), self._start(batch)
-            yield done
+        running, usual = torch.empty(0, dtype=torch.float32), tuple(self.spec.size or ())
+        for shape, alike in groupby(pieces, lambda piece: piece.shape[1:]):
+            for batch, count in _batches(alike, self.batch_size if shape[-2:] == usual else 1):
+                done, running = running.cpu(), self._start(batch)[:count]
+                yield done
         yield running.cpu()
+
+    @cached_property
+    def _net(self) -> nn.Module:
+        """In evaluation mode, whichever the model is in."""
+        if "use_fast_copy" in vars(type(self.backbone)):
+            self.backbone.use_fast_copy(self.device)  # type: ignore[operator]
+            return self.backbone
+        return copy.deepcopy(self.backbone).eval()
 
     @torch.no_grad()
     def _start(self, pixels: Tensor) -> Tensor:
-        self.backbone.use_fast_copy(self.device)
-        return self.backbone(pixels).float()
+        features = self._net(pixels)
+        require(isinstance(features, Tensor), "To be cached, the frozen encoder must return one tensor.")
+        return features.float()
 
 
-def _batches(pieces: Iterable[Tensor], size: int) -> Iterator[Tensor]:
-    """Kernels round by the batch's size. Filling up the last makes an interrupted build equal a whole one."""
+def _batches(pieces: Iterable[Tensor], size: int) -> Iterator[tuple[Tensor, int]]:
+    """Each with the number of its real items.
+
+    Kernels round by the batch's size. Filling up the last makes an interrupted build equal a whole one.
+    """
     held: list[Tensor] = []
     for piece in pieces:
         held.append(piece)
         if sum(map(len, held)) >= size:
             held = list((torch.cat(held) if len(held) > 1 else piece).split(size))
             while held and len(held[0]) == size:
-                yield held.pop(0)
+                yield held.pop(0), size
     if held:
         rest = torch.cat(held)
-        yield rest[torch.arange(size, device=rest.device) % len(rest)]
+        yield rest[torch.arange(size, device=rest.device) % len(rest)], len(rest)

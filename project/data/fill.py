@@ -1,7 +1,5 @@
 import logging
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 import pytorch_lightning as pl
@@ -15,32 +13,18 @@ from project.data.encoder import Encoder
 from project.data.index import Rows
 from project.data.store import CacheJob
 
-if TYPE_CHECKING:  # it imports timm
-    from project.nets.backbone import Backbone
-
 log = logging.getLogger(__name__)
 ROUND_SECONDS = 0.5
-
-
-@runtime_checkable
-class Caching(Protocol):
-    def fit_cache_jobs(self, encoder: Encoder | None) -> Iterable[CacheJob]: ...
-
-
-@runtime_checkable
-class Encoding(Protocol):
-    def frozen_encoder(self) -> "Backbone | None": ...
 
 
 class FillCaches(pl.Callback):
     """Makes what the data module's caches lack, once the model is on its device. Processes share the work."""
 
     def on_fit_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
-        data = datamodule_of(trainer)
-        if data is None or not isinstance(data, Caching):
+        if not (jobs := getattr(datamodule_of(trainer), "fit_cache_jobs", None)):
             return
-        backbone = model.frozen_encoder() if isinstance(model, Encoding) else None
-        for job in data.fit_cache_jobs(None if backbone is None else Encoder(backbone, model.device)):
+        frozen, spec = getattr(model, "frozen_encoder", lambda: None)(), getattr(model, "input_spec", None)
+        for job in jobs(None if frozen is None else Encoder(frozen, model.device, spec)):
             rank, processes = trainer.global_rank, trainer.world_size
             unreadable = job.keys[:0]
             for attempt, entries in enumerate(job.store.lookups(job.keys)):

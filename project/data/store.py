@@ -156,6 +156,7 @@ class _Shard:
         self.committed_at = time.monotonic()
 
     def add(self, key: bytes, array: NDArray[Any]) -> None:
+        require(array.ndim <= 3, f"A cache holds arrays of up to three dimensions, not {array.shape}.")
         with writing(self.path):
             if self.file is None:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -203,10 +204,13 @@ class CacheJob:
     title: str
     store: Store
     keys: Keys
-    entry_bytes: NDArray[Any] | float  # an estimate, for each key or for all
+    # An estimate: for each key, for all alike, or a function from places in `keys` to their sum.
+    entry_bytes: NDArray[Any] | float | Callable[[NDArray[np.int64]], float]
     # Takes places in `keys`, and yields each with its array. It yields None now and then during a long one.
     produce: Callable[[NDArray[np.int64]], Iterable[tuple[int, NDArray[Any]] | None]]
     use: Callable[[Entries], None]
 
     def estimate_bytes(self, places: NDArray[np.int64]) -> int:
+        if callable(self.entry_bytes):
+            return math.ceil(self.entry_bytes(places))
         return math.ceil(np.broadcast_to(self.entry_bytes, len(self.keys))[places].sum())

@@ -2,6 +2,7 @@ import os
 import pickle
 import shutil
 from itertools import count
+from operator import attrgetter
 from pathlib import Path
 
 import av
@@ -158,7 +159,8 @@ def test_a_cache_that_is_deleted_while_it_is_built_is_built_again(kind, monkeypa
     data.setup("fit")
     delete_cache_at(monkeypatch, _Shard, "add", [3])
     fit_from_python(kind, data)
-    assert data.cache.entries.missing.tolist() == []
+    holder = {"pixels": "cache", "features": "cache.features", "video": "cache"}[kind]
+    assert attrgetter(holder)(data).entries.missing.tolist() == []
 
 
 def test_a_deletion_loses_only_what_was_made_before_it(monkeypatch):
