@@ -25,7 +25,7 @@ def start_run(labels: list[str], groups: list[str] | None = None, tags: bool = F
     """What `fit` does with an index before its first step."""
     data = Listed(labels, groups, tags)
     data.setup("fit")
-    data.split_table(), data.state_dict()
+    data.catalogue.split_table(), data.state_dict()
 
 
 def grouped(rows: int) -> partial[None]:

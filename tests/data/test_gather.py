@@ -15,7 +15,7 @@ from project.data.gather import CachedArray, keep_resident
 from project.data.store import Store
 from project.nets.backbone import Backbone
 from project.spec import InputSpec
-from project.tasks.video import cache as video_cache
+from project.tasks.video import videos
 from tests import make
 from tests.parts import Plain, seen
 from tests.run import WITNESS, assert_same_run, fit
@@ -172,11 +172,11 @@ def test_timings_are_read_by_workers_and_a_bad_video_is_named(monkeypatch):
         assert torch.utils.data.get_worker_info()
         return original(path, *args)
 
-    original, table = video_cache.timing_of, make.timelines(".", count=4)
+    original, table = videos.timing_of, make.timelines(".", count=4)
     Path("v2.mp4").write_text("nothing")
     expected = [original(Path(f"v{number}.mp4"), 1, None) for number in (0, 1, 3)]
-    monkeypatch.setattr(video_cache, "timing_of", timing)
-    monkeypatch.setattr(video_cache, "VIDEOS_PER_WORKER", 2)
+    monkeypatch.setattr(videos, "timing_of", timing)
+    monkeypatch.setattr(videos, "VIDEOS_PER_WORKER", 2)
     monkeypatch.setattr("project.data.delivery.available_cores", lambda _: 8)
     data = VideoData(root=str(table), skip_unreadable=True, cache_dir="cache")
     data.setup("fit")

@@ -1,18 +1,15 @@
-"""Timed segments: from a CSV file to a label for every step."""
+"""Reading a table of timed segments."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from project.core.errors import UnreadableError, UserError, complain, require
-from project.core.text import natural_order
 from project.data import formats
 from project.data.index import Index
 from project.data.sources.columns import path_column
@@ -28,20 +25,13 @@ from project.data.table import (
     parse_time,
     question_numbers,
 )
-from project.spec import BLANK
 from project.tasks.video.decoding import read_timing
+from project.tasks.video.labels import Span, index_of_spans
 from project.tasks.video.steps import VIDEOS, is_video_file
 
 log = logging.getLogger(__name__)
-ROUNDING = 0.02  # seconds; people write times with two decimals
 STARTS, STOPS = {"start", "begin", "onset"}, {"stop", "end", "offset"}  # cells in a list of events
 OTHER_UNIT = re.compile(r"[(\[]\s*(ms|msec|milli|min|hour|h\b)[a-z]*\s*[)\]]", re.IGNORECASE)
-
-
-class Span(NamedTuple):
-    start: float
-    end: float
-    label: str
 
 
 class SegmentTable(Source):
@@ -153,22 +143,6 @@ def read_segments(
     return index_of_spans(table, spans, splits, groups, [background] if background else [])
 
 
-def index_of_spans(
-    root: Path,
-    spans: dict[str, list[Span]],
-    splits: Sequence[str | None],
-    groups: Sequence[str] | None,
-    more_classes: Sequence[str],
-) -> Index:
-    """A row for each video. The column `spans` holds its segments, those that win an overlap last."""
-    column = np.empty(len(spans), object)
-    for row, found in enumerate(spans.values()):
-        column[row] = sorted(found, key=lambda span: (span.start, -span.end))
-    classes = sorted({*more_classes, *(span.label for found in column for span in found)}, key=natural_order)
-    commonest = [seconds_by_label(found).most_common(1)[0][0] for found in column]
-    return Index.of(root, list(spans), commonest, splits, groups, classes, spans=column)
-
-
 def _counts_frames(table: Table) -> bool:
     start, end = (table.header[table.place(name)] for name in ("start", "end"))
     for heading in (start, end):
@@ -208,57 +182,3 @@ def _frame_times(video: Path, frames: NDArray[np.float64], frame_rate: float | N
         return np.zeros_like(frames)
     count = len(times) - 1
     return np.where(frames > count, frames * times[-1] / count, np.interp(frames, range(count + 1), times))
-
-
-def seconds_by_label(spans: list[Span]) -> Counter[str]:
-    seconds: Counter[str] = Counter()
-    for start, end, label in spans:
-        seconds[label] += end - start  # type: ignore[assignment]
-    return seconds
-
-
-def label_steps(
-    spans: list[Span], times: NDArray[np.float64], ids: dict[str, int], gap: int = BLANK
-) -> NDArray[np.int64]:
-    """The class at each of the ascending times. A segment includes its start, and not its end."""
-    labels = np.full(len(times), gap)
-    for start, end, label in spans:
-        first, stop = times.searchsorted([start - 1e-9, end - 1e-9])
-        labels[first:stop] = ids[label]
-    return labels
-
-
-def oddities(spans: list[Span], times: NDArray[np.float64], duration: float) -> Counter[str]:
-    """Count what `label_steps` has to settle in one video."""
-    found: Counter[str] = Counter()
-    covered = 0.0
-    for start, end, _ in spans:
-        first, stop = times.searchsorted([start - 1e-9, end - 1e-9])
-        found["gap"] += start > covered + ROUNDING and covered < duration - ROUNDING
-        found["overlap"] += start < covered - 1e-9
-        found["outside"] += start >= duration
-        found["cut"] += start < duration < end - ROUNDING
-        found["unseen"] += bool(first == stop) and start < duration
-        found["mostly outside" if start + end > 2 * duration else "mostly inside"] += 1
-        covered = max(covered, end)
-    found["gap"] += covered < duration - ROUNDING
-    return found
-
-
-def report_oddities(table: Path, found: Counter[str], background: str | None) -> None:
-    # Late ends alone are harmless: 9999 may stand for "until the end".
-    if found["outside"] and (beyond := found["mostly outside"]) > found["mostly inside"]:
-        complain(
-            f"{table}: {beyond:,} of {beyond + found['mostly inside']:,} segments lie mostly beyond their "
-            "video's end. Name the columns start and end for seconds, or start_frame and end_frame for frame "
-            "numbers. If the videos are already cut to their segments, remove both columns."
-        )
-    phrases = {
-        "gap": f"gaps ({f'labelled {background}' if background else 'left unlabelled'})",
-        "overlap": "overlaps (the later start wins, then the shorter, unless data.label_kind is tags)",
-        "cut": "ends past the video's (cut)",
-        "outside": "segments after the video's end (are the times in seconds?)",
-        "unseen": "segments that hold no step (raise data.fps)",
-    }
-    if counts := [f"{phrase}: {found[kind]}" for kind, phrase in phrases.items() if found[kind]]:
-        log.warning(f"{table} has {'; '.join(counts)}.")

@@ -12,7 +12,7 @@ from project.core.text import natural_order, plain_label
 from project.data.index import Index
 from project.data.sources.source import Source
 from project.tasks.video.features import read_features
-from project.tasks.video.segments import Span, index_of_spans
+from project.tasks.video.labels import Span, index_of_spans
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 1 << 28

@@ -25,7 +25,6 @@ from project.data.images import (
     stack_pixels,
     to_tensor,
 )
-from project.data.store import file_identity
 from project.spec import InputSpec
 from project.tasks.video import decoding as video_file
 from project.tasks.video.decoding import TOLERANCE, SizeRule, Timing
@@ -33,13 +32,10 @@ from project.tasks.video.features import read_features
 from project.tasks.video.frame_folders import count_frames, frame_files
 
 VIDEOS = FileKind("videos", frozenset([*video_file.SUFFIXES.split(), ".npy"]), IMAGES.suffixes)
+Augmentation = Callable[[Tensor], Tensor]
 DEFAULT_FPS = 8.0
 PIECE_FRAMES = 16
 MAX_ASPECT = 16  # a thinner frame is squeezed: scaled whole, it could fill the memory
-
-
-def video_identity(path: Path) -> object:
-    return [file_identity(file) for file in frame_files(path)] if path.is_dir() else file_identity(path)
 
 
 def is_video_file(path: Path) -> bool:
@@ -117,7 +113,7 @@ class Steps:
         clip = self.spec.clip_frames
         return frames if clip == 1 else frames.unflatten(0, (-1, clip)).transpose(1, 2)
 
-    def augmented(self, steps: NDArray[np.int64], augment: Callable[[Tensor], Tensor] | None) -> Tensor:
+    def augmented(self, steps: NDArray[np.int64], augment: Augmentation | None) -> Tensor:
         """Some steps, whose frames are all changed alike."""
         # A step may be repeated, and a clip's frames with it.
         times, places = np.unique(self.times(steps).ravel(), return_inverse=True)
@@ -131,6 +127,20 @@ class Steps:
         pixels = stack_pixels([decoded[place] for place in places])
         return self.group(apply_augment(augment, pixels, self.spec.size))
 
+    def inspect(self) -> tuple[dict[str, float], Tensor]:
+        """Decode all steps. Return the video's sizes, and its middle frame."""
+        for _ in self:
+            pass
+        middle = np.array([self.duration / 2])
+        height, width = next(self.frames(middle, lambda height, width: (height, width))).shape[1:]
+        return {"width": width, "height": height, "seconds": self.duration}, next(self.plain_frames(middle))
+
+    def strip(self, count: int, height: int) -> NDArray[np.uint8]:
+        """Evenly spaced frames side by side, to draw a timeline under."""
+        times = (np.arange(count) + 0.5) * self.duration / count
+        frames = self.frames(times, lambda h, w: (height, max(round(height * w / h), 1)))
+        return torch.cat(list(frames), dim=2).permute(1, 2, 0).numpy()
+
     def __iter__(self) -> Iterator[Tensor]:
         return self.pieces(PIECE_FRAMES)
 
@@ -140,9 +150,7 @@ class Steps:
         while piece := list(islice(frames, max(frames_each // clip, 1) * clip)):
             yield self.group(stack_pixels(piece))
 
-    def augmented_pieces(
-        self, frames_each: int, augment: Callable[[Tensor], Tensor], seed: int
-    ) -> Iterator[Tensor]:
+    def augmented_pieces(self, frames_each: int, augment: Augmentation, seed: int) -> Iterator[Tensor]:
         count = max(frames_each // self.spec.clip_frames, 1)
         for start in range(0, len(self), count):
             reseed(seed)  # so that all pieces are changed alike

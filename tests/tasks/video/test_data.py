@@ -1,3 +1,4 @@
+import copy
 from fractions import Fraction
 from pathlib import Path
 
@@ -12,10 +13,13 @@ from pytorch_lightning.plugins import HalfPrecision
 from project import UserError
 from project.core.seeds import reseed
 from project.data import Augment, VideoData
-from project.spec import BLANK, InputSpec
+from project.data.encoder import Encoder
+from project.nets import Backbone
+from project.spec import BLANK, DataSpec, InputSpec
 from project.tasks.video.decoding import read_frames, read_timing
 from project.tasks.video.steps import Steps
 from tests import make
+from tests.parts import Plain
 
 SPEC = InputSpec((8, 8), fps=4)
 
@@ -207,9 +211,11 @@ def test_a_duration_keeps_its_digits_and_no_float64_goes_to_the_device():
     data = timeline("0,1,a 1,3,b")
     make.video("a.mp4", make.numbered_frames(2), fps=10)
     data.probe("fit")
-    batch = HalfPrecision("bf16-true").convert_input(next(iter(data.eval_loader("train"))))
+    batch = HalfPrecision("bf16-true").convert_input(next(iter(data.delivery.eval_loader("train"))))
     assert batch["duration"].tolist() == [0.2]
-    moved = data.transfer_batch_to_device(next(iter(data.eval_loader("train"))), torch.device("meta"), 0)
+    moved = data.transfer_batch_to_device(
+        next(iter(data.delivery.eval_loader("train"))), torch.device("meta"), 0
+    )
     assert torch.float64 not in [value.dtype for value in moved.values() if isinstance(value, torch.Tensor)]
 
 
@@ -275,3 +281,25 @@ def test_a_damaged_first_array_can_be_skipped():
     Path("root/a/1.npy").write_text("damaged")
     data = make.served(VideoData(root="root", val_fraction=0, skip_unreadable=True), SPEC)
     assert (data.spec.channels, list(data.unreadable)) == (5, [0])
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_videos_without_labels_give_batches_without_a_target(cached):
+    for name, count in (("a", 4), ("deep/b", 8)):
+        make.video(f"root/{name}.mp4", make.numbered_frames(count), 8)
+    data = VideoData(root="root", label_kind="none", val_fraction=0, cache_dir="cache")
+    make.served(data, spec := InputSpec((8, 8), fps=8))
+    make.fill_caches(data, Encoder(Backbone(Plain(), spec), torch.device("cpu")) if cached else None)
+    (batch,) = data.train_dataloader()
+    assert batch["input"].shape == ((2, 8, 4) if cached else (2, 8, 3, 8, 8))
+    assert (sorted(batch["length"].tolist()), "target" in batch) == ([4, 8], False)
+
+
+def test_a_copy_that_is_given_other_videos_leaves_the_original_alone():
+    np.save("short.npy", np.ones((2, 3))), np.save("long.npy", np.ones((5, 3)))
+    data = VideoData()
+    data.use_inputs("short.npy")
+    data.serve(DataSpec(["a", "b"], channels=3, encoded=True), InputSpec(fps=1))
+    assert data.load(0, training=False)["length"] == 2
+    (other := copy.copy(data)).use_inputs("long.npy")
+    assert [own.load(0, training=False)["length"] for own in (other, data)] == [5, 2]

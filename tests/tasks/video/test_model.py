@@ -135,7 +135,7 @@ def test_predict_writes_the_merged_timeline(timelines):
 def test_a_stream_gives_what_a_whole_video_gives(trained, timelines, monkeypatch):
     predictor, path = Predictor(trained("video"), "cpu"), timelines.parent / "v0.mp4"
     whole = predictor(path)
-    monkeypatch.setattr("project.tasks.video.data.STREAM_ABOVE", 0)
+    monkeypatch.setattr("project.tasks.video.batches.STREAM_ABOVE", 0)
     monkeypatch.setattr("project.tasks.video.steps.PIECE_FRAMES", 3)
     assert predictor(path) == [
         row | {"confidence": pytest.approx(row["confidence"], abs=1e-5)} for row in whole

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from project.data import VideoData
+from project.data.feature_cache import FeatureCache
 from project.spec import InputSpec
-from project.tasks.video.cache import CachedVideos
 from project.tasks.video.sampling import StepSampler
 from tests import make
 from tests.run import TROUBLE, assert_same_run, fit
@@ -53,16 +53,15 @@ def test_labels_follow_their_steps():
 
 
 def test_training_draws_from_all_views_and_validation_from_the_plain_one(timelines, monkeypatch):
-    served, gather = {}, CachedVideos.gather
+    served, gather = {}, FeatureCache.gather
 
-    def note(cache, places, steps):
-        for place in places:
-            row = cache.rows[place]
-            first_step = tuple(cache.entries.get(place)[0])
+    def note(cache, rows, views, steps):
+        for row, view in zip(rows, views, strict=True):
+            first_step = tuple(cache.get(row, view)[0].tolist())
             served.setdefault(row in cache.data.index.rows("val"), {}).setdefault(row, set()).add(first_step)
-        return gather(cache, places, steps)
+        return gather(cache, rows, views, steps)
 
-    monkeypatch.setattr(CachedVideos, "gather", note)
+    monkeypatch.setattr(FeatureCache, "gather", note)
     fit("video", timelines, f"{VIEWS} --trainer.max_epochs 12")
     assert max(map(len, served[False].values())) == 3
     assert {len(views) for views in served[True].values()} == {1}
