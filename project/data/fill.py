@@ -12,6 +12,7 @@ from project.core.protocols import datamodule_of
 from project.data.encoder import Encoder
 from project.data.index import Rows
 from project.data.store import CacheJob
+from project.engine.internals import forget_train_loader
 
 log = logging.getLogger(__name__)
 ROUND_SECONDS = 0.5
@@ -45,13 +46,9 @@ class FillCaches(pl.Callback):
                 unreadable = np.concatenate([unreadable, *ranks.gather(job.keys[failed])])
             job.use(entries)
             if trainer.train_dataloader is not None:
-                _drop_loader(trainer)
-
-
-def _drop_loader(trainer: pl.Trainer) -> None:
-    """Asking for `estimated_stepping_batches` has started one, whose workers know nothing of the cache."""
-    trainer.fit_loop.teardown()
-    trainer.fit_loop._combined_loader = None  # Lightning makes another when training starts
+                # `estimated_stepping_batches` has started one, whose workers know nothing of the cache.
+                trainer.fit_loop.teardown()
+                forget_train_loader(trainer)
 
 
 def _require_room(job: CacheJob, missing: Rows) -> None:
