@@ -21,7 +21,7 @@ from project.data.record import hashes
 from project.data.sampler import Draw
 from project.data.sources.layouts import shared_layouts
 from project.data.sources.manifest import read_inputs
-from project.data.sources.source import Source, TableSettings, recognise
+from project.data.sources.source import Source, TableSettings, choose_source
 from project.data.store import CacheJob, Entries, Store, make_key
 from project.spec import Batch, DataSpec, InputSpec, LabelKind, height_and_width
 from project.tasks.video import labels
@@ -141,14 +141,13 @@ class VideoData(DataModule):
         return StepLoader(self.videos, *specs, timed_ids, self.sampler, self.augment, self.cache_views)
 
     def read(self, root: Path) -> Index:
-        tables = replace(
-            self.tables, report_missing=self.catalogue.note_missing, records=self.catalogue.records
-        )
+        tables = self.catalogue.inform(self.tables)
         timed = SegmentTable(self.background, tables, self.frame_rate)
         known = [StepLabelFiles(self.fps), timed, *shared_layouts(VIDEOS, tables)]
-        index = (source := self.source or recognise(root, known)).read(root)
-        if isinstance(source, StepLabelFiles):
-            self.transposed = self._arguments["transposed"] = source.transposed  # for `predict` too
+        source, read = choose_source(root, self.source, known)
+        index = read()
+        if (transposed := getattr(source, "found_transposed", None)) is not None:  # by a label for each step
+            self.transposed = self._arguments["transposed"] = transposed  # for `predict` too
             if "background" in index.classes and self.label_kind == "class":  # that field does not score it
                 self.background = self.background or "background"
         if index.values is None and "spans" not in index.columns and root.is_file():

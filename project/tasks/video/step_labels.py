@@ -24,7 +24,7 @@ class StepLabelFiles(Source):
     The root is their folder, or one of its bundles to choose a split other than the first.
     """
 
-    transposed = False  # whether the arrays that were read are (width, steps)
+    found_transposed = False  # whether the arrays that were read are (width, steps)
 
     def __init__(self, fps: float | None = None) -> None:
         self.fps = fps
@@ -49,8 +49,8 @@ class StepLabelFiles(Source):
             shapes[stem] = read_features(home / "features" / f"{stem}.npy").shape
         require(labels, f"{home / 'groundTruth'} holds no .txt files.")
         misses = np.abs([np.subtract(shapes[stem], len(own)) for stem, own in labels.items()])
-        self.transposed = bool(misses[:, 1].sum() <= misses[:, 0].sum())
-        for (stem, own), miss in zip(labels.items(), misses[:, int(self.transposed)], strict=True):
+        self.found_transposed = bool(misses[:, 1].sum() <= misses[:, 0].sum())
+        for (stem, own), miss in zip(labels.items(), misses[:, int(self.found_transposed)], strict=True):
             if not own or miss > 1 + len(own) // 100:
                 complain(
                     f"{home}: {stem} has {len(own):,} labels and features of shape {shapes[stem]}. "
@@ -58,7 +58,7 @@ class StepLabelFiles(Source):
                 )
         spans = {f"features/{stem}.npy": _spans(own, self.fps or 1) for stem, own in labels.items() if own}
         declared = [splits.get(Path(name).stem) for name in spans]
-        axes = "(width, steps)" if self.transposed else "(steps, width)"
+        axes = "(width, steps)" if self.found_transposed else "(steps, width)"
         log.info(f"{home}: features are {axes}, with a label for each step, and {self.fps:g} steps a second.")
         return index_of_spans(home, spans, declared, None, list(names.values()))
 
