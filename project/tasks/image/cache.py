@@ -73,6 +73,11 @@ class CachedFeatures:
         features = self.features.gather(rows, views)
         return None if features is None else {"input": features}
 
+    def embed(self, rows: Rows) -> Tensor | None:
+        """None for maps, all of which might not fit in memory."""
+        array = self.features.array
+        return self.features.gather(rows) if array and len(array.shape) == 1 else None
+
     def _pixels(self, row: int, view: int) -> Tensor:
         return self.data.pixels(row, training=view > 0)
 
