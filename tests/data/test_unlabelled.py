@@ -111,6 +111,13 @@ def test_a_class_attribute_says_so_too():
     assert make.served(Plain(root="root"), SMALL).spec.label_kind == "none"
 
 
+def test_no_cache_is_suggested_for_a_load_that_may_not_use_it():
+    class Own(ImageData):
+        load = Boxes.load
+
+    assert "--data.cache_pixels true" in set(ImageData().loading_remedies()) - set(Own().loading_remedies())
+
+
 def test_only_numbers_and_arrays_of_one_shape_are_stacked():
     samples = [
         {"n": n, "same": np.ones(2), "own": torch.ones(n), "dict": {"n": n}, "no": None} for n in (1, 2)

@@ -220,6 +220,8 @@ class ImageData(DataModule):
         return batch["input"] if batch else None
 
     def loading_remedies(self) -> list[str]:
+        if type(self).load is not ImageData.load:  # a subclass's own may never look into a cache
+            return super().loading_remedies()
         remedies = [] if self.cache else ["--data.cache_pixels true"]
         if self.augment and self.augment_on == "workers" and not isinstance(self.cache, CachedFeatures):
             remedies.append("--data.augment_on device")
