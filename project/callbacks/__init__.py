@@ -6,6 +6,7 @@ from project.core.exports import export_lazily
 
 if TYPE_CHECKING:
     from project.callbacks.checkpoints import Checkpoints as Checkpoints
+    from project.callbacks.figures import image_grid as image_grid
     from project.callbacks.guards import FiniteLoss as FiniteLoss
     from project.callbacks.guards import ReplicaCheck as ReplicaCheck
     from project.callbacks.profile import Profile as Profile

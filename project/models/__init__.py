@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from project.models.numbers import Numbers as Numbers
     from project.models.objectives import Classes as Classes
     from project.models.objectives import Objective as Objective
-    from project.models.objectives import Row as Row
+    from project.models.steps import Row as Row
     from project.models.tags import Tags as Tags
     from project.models.task import Task as Task
     from project.tasks.image.model import ImageClassifier as ImageClassifier

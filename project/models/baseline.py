@@ -8,6 +8,7 @@ from pytorch_lightning.utilities.types import STEP_OUTPUT
 from torch import Tensor
 
 from project.core import ranks
+from project.models.steps import tensors_of
 from project.models.tally import Tally
 from project.models.task import Task
 from project.spec import DataSpec
@@ -33,9 +34,9 @@ class ConstantGuess(pl.Callback):
     def on_validation_batch_end(
         self, trainer: pl.Trainer, model: object, outputs: STEP_OUTPUT, *args: object
     ) -> None:
-        if self._tally and isinstance(outputs, dict) and outputs["logits"].shape[1] == len(self._guess):
-            logits = self._guess.expand_as(outputs["logits"].movedim(1, -1)).movedim(-1, 1)
-            self._tally.update_scores(list(self._tally.scores), logits.contiguous(), outputs["target"])
+        if self._tally and (scored := tensors_of(outputs)) and scored[0].shape[1:2] == self._guess.shape:
+            logits = self._guess.expand_as(scored[0].movedim(1, -1)).movedim(-1, 1)
+            self._tally.update_scores(list(self._tally.scores), logits.contiguous(), scored[1])
             self._has_guessed = True
 
     def on_validation_epoch_end(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
@@ -62,7 +63,7 @@ def constant_output(data: DataSpec) -> Tensor | None:
     """The mean of each number, or the logits of how often each class or tag occurs in training."""
     if data.label_kind == "numbers":
         return torch.tensor(data.label_mean) if data.label_mean else None
-    if not data.class_counts:
+    if not data.class_counts or data.label_kind == "none":
         return None
     counts = torch.tensor(data.class_counts).float() + 0.5
     if data.label_kind == "tags":

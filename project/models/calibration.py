@@ -15,6 +15,7 @@ from project.callbacks.monitor import validated_in_training
 from project.core import ranks
 from project.core.errors import require
 from project.core.protocols import Checkpoint
+from project.models.steps import tensors_of
 from project.spec import BLANK
 
 log = logging.getLogger(__name__)
@@ -33,12 +34,13 @@ class Calibration(pl.Callback):
         self._sums: Tensor | None = None
 
     def on_fit_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
+        self._kind = model.data_spec.label_kind  # type: ignore[union-attr]
+        require(self._kind != "none", "model.calibrate needs classes or tags. Set it to false.")
         layer = dict(model.named_modules()).get(self.class_layer)
         require(
             isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d) and layer.bias is not None,
             f"model.calibrate needs a linear layer with a bias, named {self.class_layer}. Set it to false.",
         )
-        self._kind = model.data_spec.label_kind  # type: ignore[union-attr]
 
     def on_validation_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
         self._sums = None
@@ -46,9 +48,12 @@ class Calibration(pl.Callback):
     def on_validation_batch_end(
         self, trainer: pl.Trainer, model: object, outputs: STEP_OUTPUT, *args: object
     ) -> None:
-        if not (validated_in_training(trainer) and isinstance(outputs, dict)) or self._kind == "numbers":
+        if (
+            not (validated_in_training(trainer) and (scored := tensors_of(outputs)))
+            or self._kind == "numbers"
+        ):
             return
-        logits, target = outputs["logits"].movedim(1, -1), outputs["target"]
+        logits, target = scored[0].movedim(1, -1), scored[1]
         stride = max(logits.shape[1:-1].numel() // PLACES, 1)
         logits = logits.flatten(0, -2)
         logits, target = logits[::stride].float(), target.reshape(len(logits), -1)[::stride]

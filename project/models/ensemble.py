@@ -6,9 +6,12 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from project.models.objectives import Row
-from project.models.task import Task, class_logits
+from project.core.errors import require
+from project.models.steps import Row, as_output, completed
+from project.models.task import Task
 from project.spec import Batch, DataSpec, InputSpec
+
+NO_MEAN = "This task's outputs cannot be averaged over a sweep's runs. Name one run's folder instead."
 
 
 class Ensemble(Task):
@@ -16,6 +19,7 @@ class Ensemble(Task):
 
     def __init__(self, members: Sequence[Task]) -> None:
         super().__init__()
+        require(members[0].target_kind.can_pool, NO_MEAN)
         self.members = list(members)
         self.data_spec, self.predicts_pictures = members[0].data_spec, members[0].predicts_pictures
 
@@ -30,13 +34,16 @@ class Ensemble(Task):
         return self._pool([member.infer(batch) for member in self.members])
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
-        outputs = [member.step(batch) for member in self.members]
+        outputs = [completed(member.step(batch), batch, self.data_spec) for member in self.members]
         logits = self._pool([output["logits"] for output in outputs])
-        target = (batch | outputs[0])["target"]
+        target = outputs[0]["target"]
         return self.objective.loss(logits, target) | {"logits": logits, "target": target}
 
     def _pool(self, outputs: list[Tensor]) -> Tensor:
-        by_sample = torch.stack([class_logits(logits).float() for logits in outputs], dim=1)  # (B, N, K, ...)
+        require(isinstance(outputs[0], Tensor), NO_MEAN)
+        by_sample = torch.stack(
+            [as_output(own, self.data_spec).float() for own in outputs], 1
+        )  # (B, N, K, ...)
         return torch.stack([self.objective.pool(views) for views in by_sample])
 
     def metrics(self, training: bool) -> dict[str, Metric]:
@@ -52,8 +59,6 @@ class Ensemble(Task):
 
 def mean_of(tasks: Sequence[Task]) -> Task:
     """Of tasks that are ready to predict."""
-    if len(tasks) == 1:
-        return tasks[0]
     (mean := Ensemble(tasks)).connect()
     mean.top_k = tasks[0].top_k
     return mean.to(tasks[0].device).eval()

@@ -6,7 +6,7 @@ from torch import nn
 
 from project.core.errors import require
 from project.models.numbers import Numbers
-from project.models.objectives import Classes, Objective
+from project.models.objectives import Classes, NoLabels, Objective
 from project.models.tags import Tags
 from project.optim.losses import ClassWeights
 from project.spec import DataSpec
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 def objective_for(
     data: DataSpec, weights: ClassWeights = None, label_smoothing: float = 0.0, loss: nn.Module | None = None
 ) -> Objective:
+    if data.label_kind == "none":
+        return NoLabels()
     require(
         weights is None or loss is None,
         "model.class_weights belongs to the default loss. Unset one of the two.",

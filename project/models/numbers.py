@@ -7,7 +7,8 @@ from torchmetrics import Metric
 from project.core.errors import require
 from project.core.text import describe_values
 from project.models.metrics import Pairs, Ratios
-from project.models.objectives import Objective, Row, headings, unused
+from project.models.objectives import Objective, headings, unused
+from project.models.steps import Row
 from project.nets.normalize import Units
 from project.optim.losses import apply_loss
 from project.spec import DataSpec

@@ -1,13 +1,14 @@
 """A kind of target: the width of the net's output, the loss, the metrics, and how predictions are written."""
 
 import math
-from typing import Any
 
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from project.core.errors import UserError
 from project.models.confidence import CalibrationError, TwoClassAuroc
 from project.models.metrics import Accuracy, Confusion
+from project.models.steps import Row
 from project.optim.losses import (
     ClassWeights,
     apply_loss,
@@ -18,23 +19,27 @@ from project.optim.losses import (
 )
 from project.spec import BLANK, DataSpec
 
-Row = dict[str, Any]  # one line of a predictions file
-
 
 class Objective:
-    monitor: str  # what the best checkpoint is best at
-    width: int
+    """What outputs and targets mean. A task that defines `metrics` and `rows` itself needs none."""
+
+    monitor = "val/loss"  # what the best checkpoint is best at
+    width: int  # of the net's output
+    can_pool = True  # several models' outputs for a sample have a mean
 
     def loss(self, logits: Tensor, target: Tensor) -> dict[str, Tensor]:
         """The mean `loss`, and the `weight` of what it is the mean of."""
         raise NotImplementedError
 
     def metrics(self, training: bool) -> dict[str, Metric]:
-        raise NotImplementedError
+        return {}
 
     def rows(self, logits: Tensor, top_k: int) -> list[Row]:
         """A line for each sample."""
-        raise NotImplementedError
+        raise UserError(
+            "This task does not say what to write for a sample. Define `rows(self, output, batch)` on it, "
+            'which returns each sample\'s lines: [[{"score": 0.9}], ...].'
+        )
 
     def beside_truth(self, row: Row, target: Tensor) -> Row:
         """A sample's line in an evaluation."""
@@ -58,6 +63,12 @@ class Objective:
     def mistakes(self, logits: Tensor, target: Tensor) -> Tensor:
         """How badly each sample is missed; 0 where it is right."""
         return logits.new_zeros(len(logits))
+
+
+class NoLabels(Objective):
+    """Only the task knows what its outputs mean."""
+
+    width, can_pool = 0, False
 
 
 class Classes(Objective):

@@ -43,9 +43,12 @@ class Pictures(pl.Callback):
     _undrawn = False
 
     def draw(self, trainer: pl.Trainer, model: Task) -> None:
-        """Called on the first process, with what the newest validation left."""
+        """Called on the first process, with what the newest validation left.
+
+        `model.latest` holds its scores, and `model.scorekeeper.results` all that its metrics computed.
+        """
         names, scores = model.data_spec.classes, model.scorekeeper.class_scores or {}
-        if model.confusion is not None:
+        if model.confusion is not None and names:
             size = 3.5 + 0.24 * min(len(model.confusion), MAX_CLASSES)
             with new_figure(size + 0.4, size) as figure:
                 _draw_confusion(figure, model.confusion.numpy(), names)
@@ -54,7 +57,7 @@ class Pictures(pl.Callback):
             write_lines(Path(trainer.default_root_dir, "confusion.csv"), [["label", *names], *lines])
         if "ap" in scores:
             self.publish(trainer, "val/tags", _tag_scores(scores, names))
-        if (pairs := model.scorekeeper.pairs) is not None:
+        if (pairs := model.scorekeeper.results.get("pairs")) is not None:
             self.publish(trainer, "val/predicted_against_true", _predicted_against_true(pairs, scores, names))
 
     def publish(self, trainer: pl.Trainer, tag: str, png: bytes) -> None:

@@ -11,7 +11,8 @@ from project.core import ranks
 from project.core.progress import ends_row, log_row
 from project.core.protocols import Checkpoint
 from project.models.metrics import class_scores
-from project.models.tally import Tally
+from project.models.steps import Result
+from project.models.tally import Tally, numbers
 
 
 class Scorekeeper(pl.Callback):
@@ -19,10 +20,8 @@ class Scorekeeper(pl.Callback):
 
     def __init__(self) -> None:
         self.latest: dict[str, float] = {}  # the newest value of every metric
-        # Of the newest evaluation. With very many classes there are scores for each, but no matrix.
-        self.confusion: Tensor | None = None
-        self.class_scores: dict[str, Tensor] | None = None
-        self.pairs: Tensor | None = None  # (2, N, K) predicted and true numbers
+        self.results: dict[str, Any] = {}  # all that the newest evaluation's metrics computed
+        self.class_scores: dict[str, Tensor] | None = None  # there are these even where a matrix is too large
 
     def create_tallies(
         self, losses: Sequence[str], metrics: Callable[[bool], dict[str, Metric]]
@@ -39,10 +38,10 @@ class Scorekeeper(pl.Callback):
             del tally.scores[name]
         return tally
 
-    def count(self, output: dict[str, Any], training: bool) -> None:
-        (self.row if training else self.evaluation).update(output)
+    def count(self, result: Result, training: bool) -> None:
+        (self.row if training else self.evaluation).update(result)
         if training:
-            self.epoch.update_scores(self.epoch.unmergeable, output["logits"], output["target"])
+            self.epoch.update_scores(self.epoch.unmergeable, result["logits"], result["target"])
 
     def higher_is_better(self, name: str) -> bool | None:
         split, _, result = name.partition("/")
@@ -61,9 +60,9 @@ class Scorekeeper(pl.Callback):
             return
         self.epoch.absorb(self.row)
         values = {"lr": self._rate} if hasattr(self, "_rate") else {}
-        values |= {f"train/{name}": float(value) for name, value in self.row.take().items()}
+        values |= {f"train/{name}": value for name, value in numbers(self.row.take()).items()}
         if trainer.is_last_batch:
-            values |= {f"train/{name}_epoch": float(value) for name, value in self.epoch.take().items()}
+            values |= {f"train/{name}_epoch": value for name, value in numbers(self.epoch.take()).items()}
         self.latest |= values
         log_row(trainer, values)
 
@@ -78,14 +77,12 @@ class Scorekeeper(pl.Callback):
         results = self.evaluation.take()
         if trainer.sanity_checking:
             return
-        self.confusion, self.pairs = results.pop("confusion", None), results.pop("pairs", None)
+        self.results, confusion = results, results.get("confusion")
         # torchmetrics has made a scalar of any that has one entry.
-        each_class = results.pop("class_scores", {})
-        self.class_scores = {name: values.view(-1) for name, values in each_class.items()} or None
-        if self.class_scores is None and self.confusion is not None:  # a task's own matrix
-            self.class_scores = class_scores(self.confusion)
+        each_class = {name: values.view(-1) for name, values in results.get("class_scores", {}).items()}
+        self.class_scores = each_class or (None if confusion is None else class_scores(confusion))
         split = "test" if trainer.testing else "val"
-        values = {f"{split}/{name}": float(value) for name, value in results.items()}
+        values = {f"{split}/{name}": value for name, value in numbers(results).items()}
         self.latest |= values
         model.log_dict(values)
 

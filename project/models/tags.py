@@ -8,7 +8,8 @@ from torchmetrics import Metric
 
 from project.core.text import describe_values
 from project.models.metrics import Pairs, count_scores
-from project.models.objectives import Objective, Row, headings
+from project.models.objectives import Objective, headings
+from project.models.steps import Row
 from project.optim.losses import ClassWeights, apply_loss, beside, resolve_class_weights, safe_mean
 from project.spec import BLANK, DataSpec
 

@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from project.core.errors import UserError, require, suggest
-from project.core.renames import common_name
+from project.core.exports import optional
 
 # A numbered block, such as `layer1.0` or `stages.2.layers.1`; or else a direct part, such as `embeddings`.
 LAYER = re.compile(r"(\w+\.)*?\d+(\.(layers|blocks)\.\d+)?\.|\w+\.|")
@@ -24,7 +24,12 @@ def find_parts(model: nn.Module, patterns: Sequence[str]) -> list[nn.Module]:
     parts = []
     for pattern in patterns:
         found = [module for name, module in modules.items() if name and fnmatchcase(name, pattern)]
-        found = found or [modules[n] for n in modules if fnmatchcase(common_name(n), common_name(pattern))]
+        with optional():
+            from project.core.renames import common_name
+
+            found = found or [
+                modules[n] for n in modules if fnmatchcase(common_name(n), common_name(pattern))
+            ]
         require(found, f"model.freeze: the model has no part named {pattern}.{suggest(pattern, modules, 3)}")
         parts += found
     return parts

@@ -16,7 +16,7 @@ from project.callbacks.figures import caption, image_grid
 from project.core.checkpoint import read_checkpoint
 from project.core.errors import UnreadableError
 from project.core.files import write_atomically
-from project.core.protocols import datamodule_of
+from project.core.protocols import datamodule_of, is_indexed
 from project.core.sweep import LAST
 from project.core.tables import in_float32, write_rows
 from project.data.index import SPLITS
@@ -25,7 +25,8 @@ from project.engine.config import read_layers
 from project.engine.load import load
 from project.engine.yaml_text import read_yaml
 from project.models.kinds import objective_for
-from project.models.objectives import Objective, Row, unused
+from project.models.objectives import Objective, unused
+from project.models.steps import Row, has_one_label, tensors_of
 from project.models.task import Task
 from project.spec import Batch
 from project.studies.trial import Trial
@@ -47,10 +48,10 @@ class HeldOut(pl.Callback):
     def on_validation_batch_end(
         self, trainer: pl.Trainer, model: pl.LightningModule, outputs: STEP_OUTPUT, batch: Batch, *args: int
     ) -> None:
-        data, has_one_label = datamodule_of(trainer), isinstance(model, Task) and not model.data_spec.dense
-        if has_one_label and isinstance(data, DataModule) and isinstance(outputs, dict):
+        data, scored = datamodule_of(trainer), tensors_of(outputs)
+        if scored and is_indexed(data) and isinstance(model, Task) and has_one_label(model.data_spec):
             samples = [(row, data.sample_name(row)) for row in batch["index"].tolist()]
-            self.batches.append((samples, outputs["logits"].float().cpu(), batch["target"].cpu()))
+            self.batches.append((samples, scored[0].float().cpu(), batch["target"].cpu()))
 
     def state_dict(self) -> dict[str, list[Seen]]:
         return {"batches": self.batches}

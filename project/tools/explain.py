@@ -13,6 +13,7 @@ from project.callbacks.figures import caption, new_figure, show_pixels, to_png
 from project.core.errors import UserError, require
 from project.core.files import write_atomically
 from project.data.module import DataModule
+from project.models.steps import has_one_label
 from project.models.task import Task
 from project.nets.backbone import Backbone
 from project.spec import Batch
@@ -27,7 +28,7 @@ class Explainer(pl.Callback):
 
     def __init__(self, folder: Path, task: Task, data: DataModule) -> None:
         backbone = getattr(task, "backbone", None)
-        if task.data_spec.dense or task.data_spec.window or not isinstance(backbone, Backbone):
+        if not has_one_label(task.data_spec) or task.data_spec.window or not isinstance(backbone, Backbone):
             raise UserError(f"--explain is for image classifiers, not a {type(task).__name__}. Leave it out.")
         require(folder.is_dir() or not folder.exists(), f"--explain: {folder} is a file. Name a folder.")
         self.task, self.backbone = task, backbone

@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -61,21 +62,45 @@ def _compare(model: Task, example: Tensor, file: Path) -> float:
     session = InferenceSession(file, providers=["CPUExecutionProvider"])
     worst = 0.0
     for trial in _other_shapes(example, list(model.free_axes)):
-        with torch.no_grad():
-            expected = model(trial)
-        found = torch.from_numpy(session.run(None, {"input": trial.numpy()})[0])
-        difference = float((found - expected).abs().max()) if found.shape == expected.shape else float("inf")
-        require(
-            difference <= TOLERANCE * max(float(expected.abs().max()), 1),
-            f"The ONNX model differs from torch by {difference:.3g} at shape {tuple(trial.shape)}. "
-            "It was not written.",
-        )
-        worst = max(worst, difference)
+        expected = _outputs(model, trial)
+        for said, wanted in zip(session.run(None, {"input": trial.numpy()}), expected.values(), strict=True):
+            own = wanted.double().numpy()
+            difference = float(abs(said - own).max(initial=0)) if said.shape == own.shape else float("inf")
+            require(
+                difference <= TOLERANCE * abs(own).max(initial=1),
+                f"The ONNX model differs from torch by {difference:.3g} at shape {tuple(trial.shape)}. "
+                "It was not written.",
+            )
+            worst = max(worst, difference)
     return worst
 
 
+@torch.no_grad()
+def _outputs(model: Task, example: Tensor) -> dict[str, Tensor]:
+    """By their names in the file: `logits`, or without labels `output`; and parts such as `output.boxes`."""
+    return dict(_named(model(example), "output" if model.data_spec.label_kind == "none" else "logits"))
+
+
+def _named(value: object, name: str) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield name, value
+    elif isinstance(value, Mapping | list | tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _named(part, f"{name}.{key}")
+    else:
+        raise UserError(f"For export, `forward` must return only tensors, not a {type(value).__name__}.")
+
+
 def _convert(model: Task, example: Tensor) -> Any:
-    names: dict[str, Any] = {"input_names": ["input"], "output_names": ["logits"], "opset_version": OPSET}
+    outputs = list(_outputs(model, example))
+    require(
+        all(
+            list(_outputs(model, other)) == outputs for other in _other_shapes(example, list(model.free_axes))
+        ),
+        "An ONNX model has a fixed number of outputs. Let `forward` return tensors for the whole batch, and "
+        "divide them by sample in `infer`.",
+    )
+    names: dict[str, Any] = {"input_names": ["input"], "output_names": outputs, "opset_version": OPSET}
     logging.disable(logging.WARNING)  # the exporter reports every operator that it does not need
     try:
         with (

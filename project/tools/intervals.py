@@ -9,6 +9,7 @@ from scipy import stats
 
 from project.core import ranks
 from project.data.module import DataModule
+from project.models.steps import has_one_label, select
 from project.models.task import Task
 from project.spec import Batch
 
@@ -30,24 +31,31 @@ class Intervals(pl.Callback):
         _, units = np.unique(np.where(named != b"", groups, -1 - rows), return_inverse=True)
         self.part_of = np.zeros(len(data.index), np.int64)
         self.part_of[rows] = np.random.default_rng(0).permutation(len(np.unique(units)))[units] % PARTS
-        self.are_independent = len(np.unique(units)) == len(rows) and not task.data_spec.dense
+        self.are_independent = len(np.unique(units)) == len(rows) and has_one_label(task.data_spec)
 
     def on_validation_start(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
         self._tallies = [self.task.scorekeeper.new_tally() for _ in range(PARTS)]
-        self._counts = np.zeros(PARTS, np.int64)
+        self._counts, self._is_undivided = np.zeros(PARTS, np.int64), False
 
     def on_validation_batch_end(
         self, trainer: pl.Trainer, model: object, outputs: STEP_OUTPUT, batch: Batch, *args: int
     ) -> None:
-        if not isinstance(outputs, dict) or len(outputs["logits"]) != len(batch["index"]):
+        if not isinstance(outputs, dict):
             return
         parts = self.part_of[batch["index"].numpy()]
         for part in np.unique(parts):
             tally, own = self._tallies[part], torch.from_numpy(parts == part)
-            tally.update_scores(list(tally.scores), outputs["logits"][own], outputs["target"][own])
+            try:
+                output, target = select((outputs["logits"], outputs["target"]), own)
+            except ValueError:
+                self._is_undivided = True
+                return
+            tally.update_scores(list(tally.scores), output, target)
             self._counts[part] += int(own.sum())
 
     def on_validation_epoch_end(self, trainer: pl.Trainer, model: pl.LightningModule) -> None:
+        if ranks.anyone(self._is_undivided):
+            return
         counts = np.sum(ranks.gather(self._counts), axis=0)
         parts = counts.nonzero()[0]
         without = [self._scores_of(np.setdiff1d(parts, part)) for part in parts] if len(parts) > 1 else []

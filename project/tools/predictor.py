@@ -4,6 +4,7 @@ import copy
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,8 @@ from project.core.files import expand
 from project.core.sweep import best_checkpoints
 from project.data.module import DataModule
 from project.engine.load import stored_parts
-from project.models.ensemble import mean_of
-from project.models.objectives import Row
+from project.models.steps import Row
 from project.tools.needs import as_data_module, as_task, as_timeline_model
-from project.tools.tta import average_views
 
 Input = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor
 
@@ -65,13 +64,18 @@ class Predictor:
             self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
             self.model.top_k = top_k
             if tta:
+                from project.tools.tta import average_views
+
                 average_views(self.model, contents, trust)
             if timeline or min_seconds or clip_seconds is not None:
                 as_timeline_model(self.model).predict_timelines(clip_seconds, min_seconds)
             self.model.freezing.use_fast_copies(self.model.device)
             self.model.on_predict_start()
             tasks.append(self.model)
-        self.model = mean_of(tasks)
+        if len(tasks) > 1:
+            from project.models.ensemble import mean_of
+
+            self.model = mean_of(tasks)
 
     @property
     def classes(self) -> list[str]:
@@ -104,7 +108,7 @@ class Predictor:
                 else:
                     paths.append(data.write_input(item, Path(folder, f"input {place}")))
                     names[str(paths[-1])] = f"input {place}"
-            for part in data.copies_for(paths):
+            for part in _copies_for(data, paths):
                 for row in self._predict(part):
                     yield row | {"path": names.get(row["path"], row["path"])}
 
@@ -116,5 +120,17 @@ class Predictor:
             with torch.inference_mode():
                 samples = self.model.predict_step(move_data_to_device(batch, self.model.device))
             for sample, rows in zip(batch["index"].tolist(), samples, strict=True):
-                require("error" not in rows[0], rows[0].get("error", ""))
-                yield from ({"path": data.sample_name(sample)} | row for row in rows)
+                for row in rows:
+                    require("error" not in row, row.get("error", ""))
+                    yield {"path": data.sample_name(sample)} | row
+
+
+def _copies_for(data: DataModule, paths: Sequence[Path]) -> Iterator[DataModule]:
+    """Copies that have these inputs, in order: one for each run of paths that are opened in the same way."""
+    copies = [copy.copy(data) for _ in paths]
+    for own, path in zip(copies, paths, strict=True):
+        own.index = own.read_inputs(path)
+    for _, group in groupby(copies, lambda own: (type(vars(own).get("source")), set(own.index.columns))):
+        alike = list(group)
+        alike[-1].catalogue.use_inputs(*(own.index for own in alike))
+        yield alike[-1]

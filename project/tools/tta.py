@@ -25,6 +25,9 @@ CLOSE_UP = 0.8  # of the image's area
 def average_views(task: Task, checkpoint: Checkpoint, trust: Sequence[str] = ()) -> None:
     """From now on, the task pools its output for each image with those for the image's other views."""
     require(not task.data_spec.window, "Views are averaged for images and masks, not videos. Leave out tta.")
+    require(
+        task.data_spec.label_kind != "none", "Views are averaged for labels and masks only. Leave out tta."
+    )
     views = _safe_views(task, checkpoint, trust)
     if not views:
         log.warning("tta changes nothing, because this model was trained without flips and random crops.")

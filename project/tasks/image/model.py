@@ -71,6 +71,7 @@ class ImageClassifier(Task):
     def build(self, data: DataSpec) -> InputSpec:
         """Make the net for this data's labels, and tell the loaders how to prepare its images."""
         require(not (data.dense or data.window), "ImageClassifier needs images with one label each.")
+        require(data.label_kind != "none", "ImageClassifier needs labels. Unset data.label_kind.")
         pretrained = not self.skip_download and self.pretrained
         self.backbone = self.make_backbone(pretrained, data, blueprint=self.blueprint)
         if self.keep_head:

@@ -12,6 +12,7 @@ from project.core.tables import in_float32, write_lines
 from project.data.module import DataModule
 from project.models.objectives import Objective
 from project.models.plots import Pictures
+from project.models.steps import has_one_label, tensors_of
 from project.models.task import Task
 from project.spec import Batch
 from project.tasks.image.data import ImageData
@@ -47,8 +48,9 @@ class ImagePictures(Pictures):
     def on_validation_batch_end(
         self, trainer: pl.Trainer, model: pl.LightningModule, outputs: Any, batch: Batch, *args: int
     ) -> None:
-        if outputs:  # all stays on the device, so that the host need not wait for it
-            logits, target = outputs["logits"].float(), batch["target"]
+        if (scored := tensors_of(outputs)) and has_one_label(cast(Task, model).data_spec):
+            # All stays on the device, so that the host need not wait for it.
+            logits, target = scored[0].float(), batch["target"]
             rows = send(batch["index"], logits.device)
             found = [_objective(model).mistakes(logits, target), rows, logits, target]
             found = [torch.cat(pair) for pair in zip(self._worst, found, strict=False)] or found

@@ -88,6 +88,7 @@ class VideoClassifier(Task):
     def build(self, data: DataSpec) -> InputSpec:
         """Make the net for this data's labels, and tell the loaders which frames it takes."""
         require(data.window, "VideoClassifier needs videos. Use it with VideoData.")
+        require(data.label_kind != "none", "VideoClassifier needs labels. Unset data.label_kind.")
         if data.encoded:
             spec, width = InputSpec(fps=data.fps), data.channels
             self.freezing.patterns = [name for name in self.freezing.patterns if name != "backbone"]

@@ -12,7 +12,7 @@ from project.core.errors import require
 from project.core.files import write_atomically
 from project.core.palette import class_colours
 from project.core.text import printable
-from project.models.objectives import Row
+from project.models.steps import Row
 from project.spec import Batch
 from project.tasks.video.data import VideoData
 
@@ -28,7 +28,7 @@ class TimelineFiles(pl.Callback):
         self, trainer: pl.Trainer, model: object, outputs: list[list[Row]], batch: Batch, *args: int
     ) -> None:
         for row, segments in zip(batch["index"].tolist(), outputs, strict=True):
-            if "error" not in segments[0]:
+            if not any("error" in segment for segment in segments):
                 found, path = [segment for segment in segments if segment["label"]], self.paths[row]
                 title, seconds = self.data.index.path(row).name, self.data.steps(row).duration
                 write_atomically(
