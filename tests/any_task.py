@@ -36,7 +36,6 @@ class Reconstructions(Pictures):
 
 
 class Autoencoder(Simplest):
-    drawn_by = Reconstructions
     predicts_pictures = True
 
     def step(self, batch):

@@ -206,7 +206,7 @@ class Keeper(pl.Callback):
             checkpoint |= record_names(self.task)
 
 
-def load_task(cls: type[T], path: str | Path, trust: Sequence[str], arguments: dict[str, object]) -> T:
+def load_task(cls: type[T], path: str | Path, trust: Sequence[str], arguments: dict[str, Any]) -> T:
     checkpoint = read_checkpoint(path)
     node = checkpoint.get("model", {})
     require(is_node(node), f"{path} does not say which model it holds.")

@@ -10,6 +10,7 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from project.core import ranks
+from project.core.batches import send
 from project.core.errors import require
 from project.spec import Batch, DataSpec
 
@@ -76,7 +77,7 @@ def weighted_among_processes(loss: Tensor, weight: Tensor | float) -> Tensor:
     """DDP averages the processes' means, which is the true mean only if they weigh the same."""
     if (processes := ranks.world_size()) == 1:
         return loss
-    own = torch.as_tensor(weight, dtype=torch.float32).to(loss.device, non_blocking=True)
+    own = send(torch.as_tensor(weight, dtype=torch.float32), loss.device)
     total = own.clone()
     dist.all_reduce(total)
     return loss * (own * processes / total.where(total > 0, 1))

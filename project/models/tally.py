@@ -135,11 +135,12 @@ def _join_processes(metric: Metric) -> None:
     processes = ranks.gather(_copy(metric.metric_state, "cpu"))
     for key, reduce in metric._reductions.items():
         parts = _copy([states[key] for states in processes], metric.device)
+        joined: list[Tensor] | Tensor
         if isinstance(parts[0], list):
             joined = [item for part in parts for item in part]
         else:
             joined = dim_zero_cat(parts) if reduce is dim_zero_cat else torch.stack(parts)
-        setattr(metric, key, joined if reduce in (None, dim_zero_cat) else reduce(joined))
+        setattr(metric, key, reduce(joined) if callable(reduce) and reduce is not dim_zero_cat else joined)
 
 
 def _parts(metric: nn.Module) -> Iterator[tuple[str, Metric]]:

@@ -144,13 +144,14 @@ class Task(Recorded, pl.LightningModule):
 
     def fit_callbacks(self, pictures: bool | pl.Callback | None, has_index: bool) -> list[pl.Callback]:
         """What `fit` adds. Our tasks' own `pictures` look samples up in a `DataModule`'s index."""
-        if pictures is True and isinstance(self.drawn_by, str):
-            pictures = getattr(exported, self.drawn_by if has_index else "Pictures")()
-        elif pictures is True:
-            pictures = self.drawn_by()
+        if pictures is True:
+            own = self.drawn_by
+            pictures = (
+                getattr(exported, own if has_index else "Pictures") if isinstance(own, str) else own
+            )()
         names = ["ConstantGuess", "Twins", *(["Projector"] if pictures and has_index else [])]
         present = [getattr(exported, name)() for name in names if hasattr(exported, name)]  # each is optional
-        return [*present, pictures] if pictures else present
+        return [*present, pictures] if isinstance(pictures, pl.Callback) else present
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

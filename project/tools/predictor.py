@@ -33,7 +33,7 @@ class Predictor:
 
     Args:
         checkpoint: A checkpoint file, or a run folder for its best one.
-        device: Where the model runs. Unset, it is a GPU if there is one.
+        device: Where the model runs. Unset, it is a CUDA GPU if there is one.
         top_k: Classes to name for each sample.
         trust: Modules whose classes the checkpoint may name, beyond this package's.
     """

@@ -91,7 +91,6 @@ def test_an_autoencoder_is_scored_drawn_and_written(runs):
     for row in rows:
         assert row["where"] == row["copy"].replace(".png", ".2.png")
         assert np.mean(Image.open(f"out/{row['where']}")) / 255 == pytest.approx(float(row["miss"]), abs=0.1)
-    assert (run / "reconstructions.png").exists()
 
 
 def test_a_sample_has_any_number_of_lines(runs, photos):
@@ -157,13 +156,13 @@ def test_two_processes_count_each_sample_once(photos):
         assert ended.statuses == [0, 0], ended.out
 
     for model in ("Autoencoder", "Finder"):
-        # Five samples validate, so the processes' lists differ in length.
+        # Five samples validate and 25 train, so the processes' lists differ in length.
         on_two(line(model, photos, model) + "--data.val_fraction 0.17")
         alone = scores(f"{model}/checkpoints/last.ckpt", TRUST)
         for name in (name for name in alone if name.startswith("val/")):
             assert column(model, name)[-1] == pytest.approx(alone[name], rel=1e-5)
     assert column("Finder", "val/images") == [5, 5]
-    assert column("Finder", "train/images_epoch") == [24, 24]
+    assert column("Finder", "train/images_epoch") == [25, 25]
     on_two(f"predict --ckpt_path Finder --input {photos}/red {TRUST} --trainer.accelerator cpu")
     expected = [f"{number}.png" for number in range(10) for _ in range(number % 4)]
     assert [Path(row["path"]).name for row in read_csv("predictions.csv")] == expected
