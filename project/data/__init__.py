@@ -7,6 +7,8 @@ from project.core.exports import export_lazily
 if TYPE_CHECKING:
     from project.core.errors import UnreadableError as UnreadableError
     from project.data.augment import Augment as Augment
+    from project.data.encoder import Encoder as Encoder
+    from project.data.feature_cache import FeatureCache as FeatureCache
     from project.data.images import read_image as read_image
     from project.data.images import resize as resize
     from project.data.index import Index as Index
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from project.data.module import DataModule as DataModule
     from project.data.node_local import NodeLocal as NodeLocal
     from project.data.sources.source import Source as Source
+    from project.data.store import CacheJob as CacheJob
     from project.data.synthetic import SyntheticData as SyntheticData
     from project.data.table import parse_number as parse_number
     from project.data.table import read_rows as read_rows

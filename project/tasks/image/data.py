@@ -208,7 +208,7 @@ class ImageData(DataModule):
         return batch | {"target": self.targets(rows)} if batch and is_labelled else batch
 
     def augment_batch(self, batch: Batch, device: torch.device) -> Batch:
-        if self.augment is None or batch["input"].ndim == 2:  # cached features
+        if self.augment is None or batch["input"].is_floating_point():  # cached features
             return batch
         assert self.input_spec.size is not None
         pixels, shapes = send(batch["input"], device), batch.pop("shape", None)
@@ -216,8 +216,7 @@ class ImageData(DataModule):
         return batch | {"input": pixels.contiguous(memory_format=torch.channels_last)}
 
     def embed(self, rows: Rows) -> Tensor | None:
-        batch = self.cache.gather(rows, None) if isinstance(self.cache, CachedFeatures) else None
-        return batch["input"] if batch else None
+        return self.cache.embed(rows) if isinstance(self.cache, CachedFeatures) else None
 
     def loading_remedies(self) -> list[str]:
         if type(self).load is not ImageData.load:  # a subclass's own may never look into a cache
