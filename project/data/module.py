@@ -25,10 +25,9 @@ from project.data.delivery import Delivery
 from project.data.encoder import Encoder
 from project.data.fill import FillCaches
 from project.data.folders import content_digest
-from project.data.gather import CachedArray
 from project.data.index import STAGE_SPLITS, Index, Rows
 from project.data.loader import Sample, stack
-from project.data.record import Record, label_hashes
+from project.data.record import label_hashes
 from project.data.sampler import Draw, Sharding
 from project.data.store import CacheJob
 from project.spec import Batch, DataSpec, InputSpec, LabelKind
@@ -323,25 +322,3 @@ class DataModule(Recorded, pl.LightningDataModule):
             alike = list(group)
             alike[-1].catalogue.use_inputs(*(own.index for own in alike))
             yield alike[-1]
-
-    def split_table(self) -> str:
-        return self.catalogue.split_table()
-
-    def eval_loader(self, split: str) -> DataLoader[Batch]:
-        return self.delivery.eval_loader(split)
-
-    def keep_resident(self, arrays: Sequence[CachedArray]) -> bool:
-        return self.delivery.keep_resident(arrays)
-
-    def workers(self) -> int:
-        return self.delivery.workers()
-
-    def idle_workers(self, shares: int) -> int:
-        return self.delivery.idle_workers(shares)
-
-    def report_problems(self, batch: Batch) -> None:
-        self.delivery.report_problems(batch)
-
-    @property
-    def _records(self) -> list[Record]:
-        return self.catalogue.records

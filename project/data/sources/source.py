@@ -97,10 +97,3 @@ def choose_source(
             return source, reader
     source = named or known[-1]
     return source, partial(source.read, root)
-
-
-def recognise(root: Path, sources: Sequence[AnySource]) -> AnySource:
-    """For callers that do not use `choose_source` yet."""
-    source, reader = choose_source(root, None, sources)
-    vars(source)["read"] = lambda _: reader()
-    return source
