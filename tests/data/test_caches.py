@@ -159,7 +159,7 @@ def test_a_cache_that_is_deleted_while_it_is_built_is_built_again(kind, monkeypa
     data.setup("fit")
     delete_cache_at(monkeypatch, _Shard, "add", [3])
     fit_from_python(kind, data)
-    holder = {"pixels": "cache", "features": "cache.features", "video": "loader.cache"}[kind]
+    holder = {"pixels": "cache", "features": "cache.features", "video": "_loader.cache"}[kind]
     assert attrgetter(holder)(data).entries.missing.tolist() == []
 
 

@@ -129,16 +129,16 @@ class VideoData(DataModule):
         return "spans" in self.index.columns
 
     @property
-    def videos(self) -> Videos:
+    def _videos(self) -> Videos:
         arguments = self.fps, self.frame_rate, self.transposed, self.white_level
         return Videos(self.index, *arguments, self.timings, self._in_memory)
 
     @cached_property
-    def loader(self) -> StepLoader:
+    def _loader(self) -> StepLoader:
         """Dropped whenever the rows or the model change, so that no copy of this module shares its state."""
         ids = dict(zip(self.index.classes, self.class_ids.tolist(), strict=False))
         specs, timed_ids = (self.model_spec, self.input_spec), ids if self.has_segments else None
-        return StepLoader(self.videos, *specs, timed_ids, self.sampler, self.augment, self.cache_views)
+        return StepLoader(self._videos, *specs, timed_ids, self.sampler, self.augment, self.cache_views)
 
     def read(self, root: Path) -> Index:
         tables = self.catalogue.inform(self.tables)
@@ -181,15 +181,15 @@ class VideoData(DataModule):
         return {name: getattr(self, name) for name in ("size", "whole_picture", "fps", "window")}
 
     def make_spec(self) -> DataSpec:
-        spec = self.videos.with_width(super().make_spec(), self.unreadable)
+        spec = self._videos.with_width(super().make_spec(), self.unreadable)
         if self.has_segments:
-            return labels.as_timelines(spec, self.videos, self.background)
-        return replace(spec, clip_seconds=self.videos.usual_seconds())
+            return labels.as_timelines(spec, self._videos, self.background)
+        return replace(spec, clip_seconds=self._videos.usual_seconds())
 
     def count_classes(self, rows: Rows) -> Rows:
         if not self.has_segments:
             return super().count_classes(rows)
-        return labels.count_tenths(self.videos, rows, self.background)
+        return labels.count_tenths(self._videos, rows, self.background)
 
     def label_hashes(self) -> Rows:
         if not self.has_segments:
@@ -205,21 +205,23 @@ class VideoData(DataModule):
         return folder if self.demo == "clips" else folder / "segments.csv"
 
     def probe(self, stage: str) -> None:
-        folders = self.videos.check_folders()
+        folders = self._videos.check_folders()
         if self.has_segments:  # times mean nothing without the true rate
             require(self.frame_rate or not folders, "Timed segments of frame folders need data.frame_rate.")
-            require(self.fps or not self.videos.is_array(0), "Timed segments of .npy features need data.fps.")
-        self.timings, self._windows = cached_timings(self, self.videos) if stage == "fit" else None, None
-        vars(self).pop("loader", None)
+            require(
+                self.fps or not self._videos.is_array(0), "Timed segments of .npy features need data.fps."
+            )
+        self.timings, self._windows = cached_timings(self, self._videos) if stage == "fit" else None, None
+        vars(self).pop("_loader", None)
         if stage == "fit":
             self.tables.unused_ids.review(self.index, self.tables.group_column)
-            self.videos.survey_frames(folders)
+            self._videos.survey_frames(folders)
 
     def serve(self, model_spec: DataSpec, input_spec: InputSpec) -> None:
         super().serve(model_spec, input_spec)
-        vars(self).pop("loader", None)
+        vars(self).pop("_loader", None)
         self.loads_quickly = False
-        self.videos.warn_of_assumed_rate(model_spec.encoded, input_spec.fps)
+        self._videos.warn_of_assumed_rate(model_spec.encoded, input_spec.fps)
         if not len(self.index.rows("predict")):
             kinds = ("one label for each video", "timed segments")
             require(
@@ -229,7 +231,7 @@ class VideoData(DataModule):
             )
 
     def steps(self, row: int) -> Steps:
-        return self.loader.steps(row)
+        return self._loader.steps(row)
 
     def train_rows(self) -> Rows:
         """A video stands once for each window that its labelled steps would fill."""
@@ -237,7 +239,7 @@ class VideoData(DataModule):
         if not self.has_segments:
             return rows
         if self._windows is None:
-            windows, oddities = self.loader.survey(self.note_unreadable)
+            windows, oddities = self._loader.survey(self.note_unreadable)
             labels.report_oddities(self.index.roots[0], oddities, self.background)
             self._windows = windows
         return np.repeat(rows, self._windows[rows])
@@ -247,34 +249,36 @@ class VideoData(DataModule):
         return not self.has_segments and self.model_spec.label_kind != "none"
 
     def load(self, row: int, training: bool) -> Sample:
-        sample = self.loader.load(row, training)
+        sample = self._loader.load(row, training)
         return sample | {"target": self.target(row)} if self._has_one_label else sample
 
     def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
-        batch = self.loader.gather(rows, draw.sample_seeds)
+        batch = self._loader.gather(rows, draw.sample_seeds)
         return batch | {"target": self.targets(rows)} if batch and self._has_one_label else batch
 
     def collate(self, samples: list[Sample]) -> Batch:
         return take_steps(samples, self.model_spec.dense) | super().collate(samples)
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
-        self.loader.cache = None
+        self._loader.cache = None
         if self.cache_features and encoder is not None and (self.augment is None or self.cache_views):
-            yield self.loader.cache_job(self, rows, encoder)
-        self.loads_quickly = not self.loader.decodes
+            yield self._loader.cache_job(self, rows, encoder)
+        self.loads_quickly = not self._loader.decodes
 
     def embed(self, rows: Rows) -> Tensor | None:
-        return None if self.loader.decodes else torch.stack([*map(self.loader.mean_features, rows.tolist())])
+        return (
+            None if self._loader.decodes else torch.stack([*map(self._loader.mean_features, rows.tolist())])
+        )
 
     def loading_remedies(self) -> list[str]:
         caching = "--data.cache_features true with --model.freeze true and, to augment, --data.cache_views 4"
-        return super().loading_remedies() + ([caching] if self.loader.decodes else [])
+        return super().loading_remedies() + ([caching] if self._loader.decodes else [])
 
     def strip(self, row: int, count: int = 8, height: int = 90) -> NDArray[np.uint8] | None:
         if self.model_spec.encoded:
             return None
         store = Store(self.cache_dir / "strips", np.uint8, count, height)
-        keys = np.array([make_key(*self.videos.keyed(self.videos.identity(row)))], "S16")
+        keys = np.array([make_key(*self._videos.keyed(self._videos.identity(row)))], "S16")
         return store.fill(keys, lambda _: [self.steps(row).strip(count, height)]).get(0)
 
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor | None]:
