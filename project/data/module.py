@@ -1,10 +1,8 @@
 """The base of the tasks' data modules: the hooks that a task defines, and those that Lightning calls."""
 
-import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -309,16 +307,3 @@ class DataModule(Recorded, pl.LightningDataModule):
         own.unreadable = dict(self.unreadable)
         own.catalogue, own.delivery = replace(self.catalogue, data=own), replace(self.delivery, data=own)
         return own
-
-    # Forwards, until their callers ask the catalogue and the delivery.
-
-    def copies_for(self, paths: Sequence[Path]) -> Iterator[Self]:
-        """Copies that `use_inputs`, in order: one for each run of paths that are opened in the same way."""
-        copies = [copy.copy(self) for _ in paths]
-        for own, path in zip(copies, paths, strict=True):
-            own.unreadable = {}
-            own.index = own.read_inputs(path)
-        for _, group in groupby(copies, lambda own: (type(vars(own).get("source")), set(own.index.columns))):
-            alike = list(group)
-            alike[-1].catalogue.use_inputs(*(own.index for own in alike))
-            yield alike[-1]
