@@ -12,12 +12,12 @@ def blocks(page, language):
 
 
 def commands(page):
-    """Our own command lines, without `python -m project`."""
+    """Our own command lines, without `python -m` and the package: ours, or the guides' thin project."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     return [
         line.partition(" #")[0].split(maxsplit=3)[3]
         for line in lines
-        if line.startswith("python -m project ")
+        if line.startswith(("python -m project ", "python -m my_birds "))
     ]
 
 
