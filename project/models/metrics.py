@@ -108,7 +108,6 @@ class Pairs(Metric):
         self.add_state("kept", [], dist_reduce_fx="cat")
 
     def update(self, logits: Tensor, target: Tensor) -> None:
-        # Flat and in float32, like the empty state of a process that got no samples.
         self.kept.append(torch.stack([logits.float(), target.float()], 1).flatten())
 
     def pairs(self) -> tuple[Tensor, Tensor]:

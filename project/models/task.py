@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import pytorch_lightning as pl
 import torch
@@ -24,9 +24,6 @@ from project.models.scorekeeper import Scorekeeper
 from project.models.steps import Result, Row
 from project.optim.usage import skips_no_weight
 from project.spec import Batch, Blueprint, DataSpec, InputSpec
-
-if TYPE_CHECKING:  # it imports timm
-    from project.nets.backbone import Backbone
 
 
 class Task(Recorded, pl.LightningModule):
@@ -116,8 +113,8 @@ class Task(Recorded, pl.LightningModule):
         """An input for `forward` with B of at least 2, to draw its graph and to export it."""
         return None
 
-    def frozen_encoder(self) -> "Backbone | None":
-        """The backbone, if its output can be worked out once for the whole run."""
+    def frozen_encoder(self) -> nn.Module | None:
+        """The part whose output, one tensor, can be worked out once for the whole run."""
         return None
 
     def uses_every_weight(self) -> bool:
