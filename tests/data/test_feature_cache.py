@@ -10,9 +10,7 @@ from PIL import Image
 from torch import nn
 
 from project import UserError
-from project.data import DataModule, Index, read_image, read_rows
-from project.data.encoder import Encoder
-from project.data.feature_cache import FeatureCache
+from project.data import Augment, DataModule, Encoder, FeatureCache, ImageData, Index, read_image, read_rows
 from project.models import Objective, Task
 from project.spec import InputSpec
 from tests import make
@@ -182,3 +180,13 @@ def test_samples_that_are_no_files_need_an_identity():
     Path("points.csv").write_text("first,0,0\nsecond,0,0")
     with pytest.raises(UserError, match="Give FeatureCache an identity"):
         filled()
+
+
+def test_the_image_module_serves_maps_too():
+    options = {"augment": Augment(), "augment_on": "device", "cache_features": True, "cache_dir": "cache"}
+    data, net = make.served(ImageData(root=make.photos("root"), **options), InputSpec((8, 8))), Maps().eval()
+    make.fill_caches(data, Encoder(net, torch.device("cpu"), data.input_spec))
+    (batch,) = data.train_dataloader()
+    pixels = torch.stack([data.pixels(row) for row in batch["index"].tolist()])
+    torch.testing.assert_close(batch["input"], net(pixels))
+    assert data.embed(data.index.rows("val")) is None
