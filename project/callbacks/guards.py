@@ -13,7 +13,7 @@ from project.core import ranks
 from project.core.batches import rows_of
 from project.core.errors import SharedError, some
 from project.core.progress import ends_row, steps_before
-from project.core.protocols import datamodule_of, is_indexed
+from project.core.protocols import datamodule_of, indexed
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +75,9 @@ class FiniteLoss(pl.Callback):
         own = []
         if not all(finite):
             (step, loss, rows), samples = unread[finite.index(False)], ""
-            if rows is not None and is_indexed(data := datamodule_of(trainer)):
-                samples = f", on these samples: {some([data.sample_name(row) for row in rows.tolist()], 64)}"
+            if rows is not None:
+                names = list(map(indexed(datamodule_of(trainer)).sample_name, rows.tolist()))
+                samples = f", on these samples: {some(names, 64)}"
             own.append((step, f"The loss is {loss.item()} at step {step}{samples}."))
         raise _failure(min(found for part in ranks.gather(own) for found in part)[1])
 

@@ -6,7 +6,7 @@ import pytorch_lightning as pl
 from project.core.batches import count_samples
 from project.core.machine import peak_memory, synchronize
 from project.core.progress import ends_row, ends_step, log_row
-from project.core.protocols import datamodule_of, exact, is_indexed
+from project.core.protocols import datamodule_of, exact, indexed
 
 log = logging.getLogger(__name__)
 LONG_WAIT = 0.25  # as a share of the time
@@ -69,6 +69,4 @@ class Throughput(pl.Callback):
 
 def loading_remedy(trainer: pl.Trainer) -> str:
     """What would shorten the wait for data; nothing, if all has been done."""
-    if is_indexed(data := datamodule_of(trainer)):
-        return ", and ".join(data.loading_remedies())
-    return "more num_workers in the DataLoader, or cheaper loading"
+    return ", and ".join(indexed(datamodule_of(trainer)).loading_remedies())

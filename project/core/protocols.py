@@ -52,7 +52,7 @@ class Catalogue(Protocol):
 
     differs_from_run: bool
 
-    def split_table(self) -> str: ...
+    def split_table(self) -> str | None: ...
     def skipped(self) -> list[str]: ...
     def keep_splits(self, state: dict[str, Any], run: str) -> None: ...
     def score_everything(self, state: dict[str, Any]) -> None: ...
@@ -60,7 +60,7 @@ class Catalogue(Protocol):
 
 @runtime_checkable
 class Indexed(Protocol):
-    """A data module that lists its samples before training. Default: samples have no names or splits."""
+    """A data module that lists its samples before training. Default: `Unindexed`."""
 
     @property
     def catalogue(self) -> Catalogue: ...
@@ -70,6 +70,35 @@ class Indexed(Protocol):
     def sample_name(self, row: int) -> str: ...
     def loading_remedies(self) -> list[str]: ...
     def fit_callbacks(self) -> list[pl.Callback]: ...
+
+
+class Unindexed:
+    """Answers for any other data. Its samples have no names or splits, and Lightning sets it up."""
+
+    differs_from_run = False
+
+    def __init__(self) -> None:
+        self.catalogue = self
+
+    def _nothing(self, *arguments: object, **keywords: object) -> None:
+        pass
+
+    setup = load_state_dict = keep_splits = score_everything = split_table = _nothing
+
+    def count(self, split: str) -> int:
+        return 0
+
+    def sample_name(self, row: int) -> str:
+        return str(row)
+
+    def skipped(self) -> list[str]:
+        return []
+
+    def loading_remedies(self) -> list[str]:
+        return ["more num_workers in the DataLoader, or cheaper loading"]
+
+    def fit_callbacks(self) -> list[pl.Callback]:
+        return []
 
 
 @runtime_checkable
@@ -93,6 +122,10 @@ class ExactTrainer(Protocol):
 
 def is_indexed(data: object) -> TypeGuard[Indexed]:
     return isinstance(data, Indexed)  # mypy cannot follow this where `data` may be None
+
+
+def indexed(data: object) -> Indexed:
+    return data if is_indexed(data) else Unindexed()
 
 
 def datamodule_of(trainer: pl.Trainer) -> pl.LightningDataModule | None:

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 
 from project.core import PROGRAM
 from project.core.checkpoint import modules_to_trust
-from project.core.protocols import is_indexed
+from project.core.protocols import indexed
 from project.engine.config import Config
 from project.engine.parts import Data
 
@@ -50,7 +50,7 @@ class Continuation(pl.Callback):
 
 
 def offer_new_run(data: Data, config: Config, folder: Path) -> None:
-    if is_indexed(data) and data.catalogue.differs_from_run:
+    if indexed(data).catalogue.differs_from_run:
         words = ["--config", str(folder / "config.yaml"), "--init_from", str(folder)]
         root = config["data"]["init_args"].get("root")  # a finished run's config is not written again
         words += ["--data.root", root] if root else []

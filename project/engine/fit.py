@@ -19,13 +19,13 @@ from project.callbacks.rates import LogRates
 from project.callbacks.tensorboard import Overview, TensorBoard
 from project.callbacks.throughput import Throughput
 from project.core.checkpoint import trusting
-from project.core.construct import class_paths, describe, is_plain
+from project.core.construct import class_paths, describe
 from project.core.errors import Stopped, UserError, require
 from project.core.files import expand, write_atomically
 from project.core.launch import is_first_process
 from project.core.one_lightning import require_our_lightning
 from project.core.output import console_logging, copy_log_to, log_to_file
-from project.core.protocols import Scored, is_indexed
+from project.core.protocols import Scored, indexed, is_indexed
 from project.core.trust import ANYTHING, foreign_modules
 from project.engine import resume as resuming
 from project.engine import run_folder
@@ -95,12 +95,7 @@ def fit(
         given, from_python = model, model is not None or data is not None or bool(callbacks)
         model, data = build_parts(settings, model, data)
         if resume:
-            resuming.review_changes(resuming.changes(resume, settings), type(model), type(data))
-            resuming.warn_of_other_arguments(resume.checkpoint, model)
-            if not is_plain([settings["model"], settings["data"]]):
-                log.warning(
-                    "Arguments that save_hyperparameters has not kept cannot be compared with the run's."
-                )
+            resuming.review(resume, settings, model, data)
             if resuming.is_finished(resume, settings, callbacks):
                 if given is not None:  # its owner will take it for trained
                     give_weights(model, data, resume.checkpoint)
@@ -114,13 +109,7 @@ def fit(
         trainer = make_trainer(settings, model, [*ours, *callbacks], training=True)
         trackers = Trackers(settings, folder)
 
-        if folder is None:
-            files = [
-                Path(f) for f in _as_files(config) if Path(f).parent.name not in ("trainer", "schedules")
-            ]
-            name = files[0].stem if files else type(model).__name__
-            parent = expand(settings["trainer"]["default_root_dir"] or "runs")
-            folder = run_folder.new_run_dir(parent, name, reserve=is_first_process())
+        folder = folder or _new_folder(settings, _as_files(config), model)
         step = resume.position.step if resume else 0
         if is_first_process():
             if not claimed:
@@ -171,6 +160,13 @@ def _as_files(config: Configs) -> list[str | Path]:
     return [config] if isinstance(config, str | Path) else list(config)
 
 
+def _new_folder(config: Config, files: list[str | Path], model: pl.LightningModule) -> Path:
+    """It is named after the first config that is no overlay, or else after the model."""
+    names = [Path(file).stem for file in files if Path(file).parent.name not in ("trainer", "schedules")]
+    parent = expand(config["trainer"]["default_root_dir"] or "runs")
+    return run_folder.new_run_dir(parent, [*names, type(model).__name__][0], reserve=is_first_process())
+
+
 def _own_modules(config: Config) -> list[str]:
     return foreign_modules(class_paths([config["model"], config["data"]]))
 
@@ -218,8 +214,7 @@ def _loggers(config: Config, folder: Path, step: int) -> list[Logger]:
 def _open_records(folder: Path, config: Config, data: Data, step: int) -> None:
     copy_log_to(folder / "train.log")
     write_atomically(folder / "config.yaml", to_yaml(config))
-    splits = data.catalogue.split_table() if is_indexed(data) else None
-    run_folder.record_source(folder, _own_modules(config), splits, step)
+    run_folder.record_source(folder, _own_modules(config), indexed(data).catalogue.split_table(), step)
     (folder / "summary.json").unlink(missing_ok=True)
     log.info(f"Run folder  {folder}")
 

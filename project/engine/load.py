@@ -16,7 +16,7 @@ from project.core.construct import Given, Node, class_paths, construct, describe
 from project.core.errors import UserError, require, some
 from project.core.exports import public_path
 from project.core.files import expand
-from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
+from project.core.protocols import Checkpoint, SelfBuilding, indexed, is_indexed
 from project.core.roles import arguments_with
 from project.core.trust import import_class, import_maker, require_trust
 from project.core.unopened import HYPERPARAMETERS, Unopened, holds_unopened
@@ -137,8 +137,7 @@ def _load_pretrained(layers: Sequence[Layer]) -> Loaded:
         isinstance(model, SelfBuilding) and model.use_pretrained(data),
         f"{advice} Without one, only a pretrained model with keep_head can be used.",
     )
-    if is_indexed(data):
-        data.catalogue.score_everything({})
+    indexed(data).catalogue.score_everything({})
     return Loaded(config, model, data)
 
 

@@ -7,7 +7,7 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from project.core.checkpoint import data_state, load_weights, read_checkpoint
 from project.core.errors import UserError, require
-from project.core.protocols import Checkpoint, SelfBuilding, is_indexed
+from project.core.protocols import Checkpoint, SelfBuilding, indexed
 from project.engine.config import Config, build, require_model
 from project.engine.lightning_cli import use_optimizer
 
@@ -38,12 +38,11 @@ def prepare_for_training(
     )
     use_optimizer(model, build(config["optimizer"]), build(config["lr_scheduler"]))
     start = read_checkpoint(config["init_from"]) if config["init_from"] and not resumed else None
-    if is_indexed(data):
-        if resumed:
-            data.load_state_dict(data_state(resumed))
-        elif start:
-            data.catalogue.keep_splits(data_state(start), config["init_from"])
-        data.setup("fit")
+    if resumed:
+        indexed(data).load_state_dict(data_state(resumed))
+    elif start:
+        indexed(data).catalogue.keep_splits(data_state(start), config["init_from"])
+    indexed(data).setup("fit")
     pl.seed_everything(config["seed_everything"], verbose=False)  # writing the demo may have drawn numbers
     if isinstance(model, SelfBuilding):
         if resumed:
@@ -51,16 +50,15 @@ def prepare_for_training(
         elif start:
             model.start_from(start, data)
         model.connect(data)
-    callbacks = data.fit_callbacks() if is_indexed(data) else []
+    callbacks = indexed(data).fit_callbacks()
     return [StartFrom(start), *callbacks] if start and not isinstance(model, SelfBuilding) else callbacks
 
 
 def look_at_data(data: Data, checkpoint: Checkpoint) -> None:
     """List a finished run's data, which warns of samples that are new, gone or relabelled."""
     try:
-        if is_indexed(data):
-            data.load_state_dict(data_state(checkpoint))
-            data.setup("fit")
+        indexed(data).load_state_dict(data_state(checkpoint))
+        indexed(data).setup("fit")
     except UserError as error:
         log.warning(f"The data is no longer what the run was trained on. {error}")
 

@@ -181,9 +181,9 @@ def _are_like_lists(old: object, new: object) -> bool:
     return isinstance(old, list) and isinstance(new, list) and len(old) == len(new) and any(map(is_node, new))
 
 
-def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type) -> None:
+def review(resume: Resume, config: Config, model: pl.LightningModule, data: object) -> None:
     """Show the differences, and refuse those with which this would be another run."""
-    adjustable, fixed = arguments_with("adjustable", model), arguments_with("fixed", data)
+    adjustable, fixed = arguments_with("adjustable", type(model)), arguments_with("fixed", type(data))
 
     def is_fixed(key: str) -> bool:
         section, name, *_ = *key.split("."), ""
@@ -195,7 +195,7 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type)
             or (section == "data" and name in fixed)
         )
 
-    lines = {key: f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items()}
+    lines = {key: f"\n  {key}: {old} -> {new}" for key, (old, new) in changes(resume, config).items()}
     if refused := [line for key, line in lines.items() if is_fixed(key)]:
         raise UserError(
             f"The run cannot be continued with these changes:{''.join(refused)}\n"
@@ -203,6 +203,9 @@ def review_changes(changed: dict[str, tuple[Any, Any]], model: type, data: type)
         )
     if lines:
         log.info(f"The config differs from the checkpoint's:{''.join(lines.values())}")
+    warn_of_other_arguments(resume.checkpoint, model)
+    if not is_plain([config["model"], config["data"]]):
+        log.warning("Arguments that save_hyperparameters has not kept cannot be compared with the run's.")
 
 
 def warn_of_other_arguments(checkpoint: dict[str, Any], model: pl.LightningModule) -> None:

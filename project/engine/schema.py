@@ -107,7 +107,7 @@ def _full_name(name: str, accepted: tuple[type, ...]) -> str:
 
 def _own_classes() -> dict[str, str]:
     """The modules of a thin project's classes, which come before the library's of the same names."""
-    homes = {}
+    homes: dict[str, str] = {}
     for file in PROGRAM.folder.rglob("*.py") if PROGRAM.package != PACKAGE else ():
         module = ".".join(file.relative_to(PROGRAM.folder.parent).with_suffix("").parts)
         homes |= dict.fromkeys(re.findall(r"(?m)^class (\w+)", file.read_text("utf-8")), module)

@@ -13,7 +13,7 @@ from project.callbacks.monitor import newest_metrics
 from project.core import PROGRAM
 from project.core.files import write_atomically
 from project.core.progress import Position
-from project.core.protocols import callbacks_of, datamodule_of, is_indexed
+from project.core.protocols import callbacks_of, datamodule_of, indexed, is_indexed
 from project.core.text import format_duration
 from project.core.trust import trust_options
 from project.engine.run_folder import write_json
@@ -46,7 +46,7 @@ def write_summary(folder: Path, summary: Summary, curves: bool = True) -> None:
 def conclude(trainer: Trainer, folder: Path, trust: list[str], curves: bool) -> Summary:
     """All processes must call this together. `trust` is what commands need to load the run's classes."""
     data = datamodule_of(trainer)
-    skipped = data.catalogue.skipped() if is_indexed(data) else []
+    skipped = indexed(data).catalogue.skipped()
     states = {callback.state_key: callback.state_dict() for callback in callbacks_of(trainer)}
     summary = summarise(newest_metrics(trainer), trainer.position, states)
     if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
