@@ -36,6 +36,7 @@ class Reconstructions(Pictures):
 
 
 class Autoencoder(Simplest):
+    drawn_by = Reconstructions
     predicts_pictures = True
 
     def step(self, batch):

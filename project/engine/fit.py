@@ -10,7 +10,6 @@ from pathlib import Path
 import pytorch_lightning as pl
 from pytorch_lightning.loggers import Logger
 
-from project import callbacks as exported
 from project.callbacks.checkpoints import Checkpoints
 from project.callbacks.console import Console
 from project.callbacks.guards import FiniteLoss, ReplicaCheck
@@ -181,9 +180,11 @@ def _callbacks(
     config: Config, model: pl.LightningModule, data: Data, rest: list[pl.Callback]
 ) -> list[pl.Callback]:
     pictures = build(config["pictures"])
-    if pictures is True and isinstance(model, Scored):  # a task's own pictures look samples up in the index
-        pictures = getattr(exported, str(model.drawn_by) if is_indexed(data) else "Pictures")()
-    projects = pictures and isinstance(model, Scored) and is_indexed(data)
+    own = (
+        model.fit_callbacks(pictures, is_indexed(data))
+        if isinstance(model, Scored)
+        else [LogRates(), pictures]
+    )
     chosen = [
         None if isinstance(model, Scored) else Unfrozen(),  # a task's freezing follows from its epoch
         build(config["schedule"]),
@@ -192,14 +193,10 @@ def _callbacks(
         FiniteLoss(),
         ReplicaCheck(),
         Watchers(),
-        None if isinstance(model, Scored) else LogRates(),
-        exported.ConstantGuess() if isinstance(model, Scored) else None,
-        exported.Twins(),
+        *own,
         Throughput(),
         RunRecord(config),
         Overview(flatten({key: config[key] for key in ("model", "data", "schedule", "seed_everything")})),
-        pictures,
-        exported.Projector() if projects else None,
         Checkpoints(**config["checkpoint"]) if _saves(config) else None,
     ]
     return [callback for callback in chosen if isinstance(callback, pl.Callback)]

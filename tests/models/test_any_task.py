@@ -91,6 +91,7 @@ def test_an_autoencoder_is_scored_drawn_and_written(runs):
     for row in rows:
         assert row["where"] == row["copy"].replace(".png", ".2.png")
         assert np.mean(Image.open(f"out/{row['where']}")) / 255 == pytest.approx(float(row["miss"]), abs=0.1)
+    assert (run / "reconstructions.png").exists()
 
 
 def test_a_sample_has_any_number_of_lines(runs, photos):
