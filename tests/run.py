@@ -19,7 +19,7 @@ TROUBLE = "--trainer.callbacks+ tests.parts.Trouble"
 WITNESS = "--trainer.callbacks+ tests.parts.Witness"
 # A copy that was written with --tasks or --lean lists the files, folders and classes that it lacks.
 LEFT_OUT = {line for file in REPOSITORY.glob("tests/left_out.txt") for line in file.read_text().split()}
-ASKED_FOR = r"(?:This needs|no config|no command|no class|import|module|attribute)(?: is)?(?: named?)?"
+ASKED_FOR = "(?:This needs|no config|no command|no class(?: is named)?|Cannot import|No module named)"
 
 
 def left_out(path):

@@ -6,8 +6,10 @@ import importlib
 import re
 
 import grimp
+import pytest
 
 import project
+from project.cli import main
 from project.core.exports import EXPORTERS, export_table
 from tests.run import REPOSITORY
 
@@ -46,3 +48,13 @@ def test_no_trainer_model_or_data_module_is_annotated_any():
         if re.fullmatch("trainer|model|pl_module|data|datamodule|task", node.arg)
     ]
     assert found == []
+
+
+@pytest.mark.parametrize(
+    "config", sorted(REPOSITORY.glob("tests/configs/*.yaml")), ids=lambda path: path.stem
+)
+def test_each_task_trains_and_validates_with_the_files_that_are_here(config, roots):
+    """It does not go through `cli`, which would skip it if shared code needed a file that was left out."""
+    options = ["--data.root", str(roots[config.stem]), "--trainer.max_epochs", "1", "--pictures", "true"]
+    assert main(["fit", "--config", str(config), *options, "--run_dir", "run"]) == 0
+    assert main(["validate", "--ckpt_path", "run"]) == 0

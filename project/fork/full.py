@@ -110,5 +110,6 @@ def renamed(text: str, name: str, suffix: str = "") -> str:
     """The word stays where it is English, in the table names of pyproject.toml, and in `new`'s command."""
     if suffix == ".md":  # only in code and in the targets of links
         return re.sub(r"(?s)```.*?```|`[^`]*`|\]\([^)]*", lambda code: renamed(code[0], name), text)
-    spared = r"\n\[project\b|\bproject new\b|\b(?i:a|the|this|your|own|new|thin)\sproject\b(?![./]\w)"
+    spared = r"\n\[project\b|\[.project.\]\[|\bproject new\b"
+    spared += r"|\b(?i:a|the|this|your|own|new|thin)\sproject\b(?![./]\w)"
     return re.sub(rf"({spared})|\b{PACKAGE}\b", lambda found: found[1] or name, text)
