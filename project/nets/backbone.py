@@ -155,10 +155,10 @@ def _image_net(
     name: str, pretrained: bool | str, data: DataSpec, keep_head: bool, blueprint: Blueprint
 ) -> tuple[nn.Module, InputSpec]:
     with optional():
-        from project.nets import huggingface
+        from project.nets.huggingface import create, is_named
 
-        if huggingface.is_named(name, blueprint):
-            return huggingface.create(name, pretrained, blueprint)
+        if is_named(name, blueprint):
+            return create(name, pretrained, blueprint)
     options = {} if keep_head else {"num_classes": 0}
     net = zoo.create_timm(name, pretrained, data.size, blueprint, **options)
     return net, zoo.timm_input_spec(net)

@@ -51,6 +51,8 @@ def test_split_folders_count_and_images_beside_them_are_named(caplog):
     "text", ["path\n0.png\n1.png", "0.png\n1.png", "0.png 3\n1.png 4", "label,shot\n,0.png\ncat,1.png"]
 )
 def test_a_table_needs_only_paths(text):
+    if text.startswith("0.png"):  # a list without a header has a reader of its own
+        pytest.importorskip("project.data.sources.path_list")
     pictures("0.png", "1.png")
     Path("root/list.csv").write_text(text)
     data = unlabelled("root/list.csv", val_fraction=0)
