@@ -92,7 +92,8 @@ def _scores_table(metrics: dict[str, float], beside: dict[str, float]) -> str:
     for name, value in metrics.items():
         ends = [shown[key] for key in (f"low/{name}", f"high/{name}") if key in shown]
         rows.append([name, _number(value), " to ".join(ends), shown.get(f"guess/{name}", "")])
-    return format_table(rows if beside else [row[:2] for row in rows[1:]])
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return format_table([list(row) for row in zip(*filled, strict=True)][0 if beside else 1 :])
 
 
 def _class_table(per_class: dict[str, dict[str, float]]) -> str:

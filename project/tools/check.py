@@ -102,6 +102,9 @@ def _report_counts(data: DataModule) -> None:
     else:
         cells = [[f"{count:,}" for count in row] for row in counts.T]
     body = [[printable(name), *row] for name, row in zip(data.index.classes, cells, strict=True)]
+    body = (
+        [] if data.label_kind == "none" else body
+    )  # its names are of points or the like, and have no counts
     totals = ["samples", *(f"{len(rows):,}" for rows in splits.values())]
     log.info(f"\n{format_table([['class' if body else '', *splits], *body, totals])}\n")
 
