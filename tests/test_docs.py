@@ -64,6 +64,7 @@ def test_the_guides_autoencoder_learns(own_tasks):
     run_commands(GUIDE, "autoencoder", "--data.image_size 8 --data.batch_size 2 --trainer.max_epochs 5")
     losses = [float(row["loss"]) for row in read_csv("losses.csv")]
     assert len(losses) == 10
+    assert Path("runs/autoencoder/reconstructions.png").exists()
     assert max(losses) < column("runs/autoencoder", "val/loss")[0] / 2
 
 
@@ -85,6 +86,8 @@ def test_the_guides_keypoints_are_found_in_each_photos_own_pixels(own_tasks):
         width, (x, y) = int(Path(row["path"]).stem), {"beak": (0.2, 10), "tail": (0.7, 40)}[row["point"]]
         assert (float(row["x"]) / width, float(row["y"]) / 50) == pytest.approx((x, y / 50), abs=0.05)
     assert Path("keypoints.onnx").exists()
+    Path("points.csv").write_text("\n".join([*lines, "photos/100.png,1,,3,4"]))
+    assert "line 12" in cli("check --config keypoints --data.root points.csv", status=1).err
 
 
 def test_the_guides_tasks_are_short():

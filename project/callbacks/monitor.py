@@ -47,7 +47,10 @@ def direction(trainer: pl.Trainer, name: str, mode: Mode, key: str) -> int:
     """1 where more is better, -1 where less is."""
     higher = higher_is_better(trainer, name) if mode == "auto" else mode == "max"
     if higher is None:
-        raise SharedError(f"Is more or less of {name} better? Set --{key}.mode to max or min.")
+        raise SharedError(
+            f"Is more or less of {name} better? Set --{key}.mode to max or min. A metric of your own can say "
+            "so itself, with its attribute higher_is_better."
+        )
     return 1 if higher else -1
 
 

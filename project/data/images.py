@@ -106,9 +106,9 @@ def open_image(
         raise UnreadableError(f"{name} cannot be read: {reason}.") from error
 
 
-def read_image(source: Path | bytes, white_level: int | None = None) -> Tensor:
+def read_image(source: str | Path | bytes, white_level: int | None = None) -> Tensor:
     """A file's upright pixels at their own size: (3, H, W) uint8. A bad file raises `UnreadableError`."""
-    with open_image(source, white_level=white_level) as opened:
+    with open_image(Path(source) if isinstance(source, str) else source, white_level=white_level) as opened:
         return to_tensor(opened.rgb())
 
 

@@ -70,6 +70,10 @@ def checked_rows(samples: list[list[Row]], batch: Batch) -> list[list[Row]]:
         len(samples) == len(batch["index"]) and all(isinstance(rows, list) for rows in samples),
         "The task's `rows` must return a list of lines for each sample: [[{...}, {...}], [], [{...}]].",
     )
+    require(
+        all(isinstance(row.get("error", ""), str) for rows in samples for row in rows),
+        "The task's `rows` has a column `error`, which is kept for inputs that cannot be read. Rename it.",
+    )
     return samples
 
 

@@ -11,8 +11,10 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from project import Predictor, UserError
+from project.data import ImageData, read_image
 from project.models.steps import select
-from tests import any_task
+from project.spec import InputSpec
+from tests import any_task, make
 from tests.any_task import Finder, Simplest, true_boxes
 from tests.ranks import run_ranks
 from tests.run import TROUBLE, assert_same_run, checkpoint, cli, column, read_csv, read_json, scores
@@ -167,3 +169,23 @@ def test_two_processes_count_each_sample_once(photos):
     on_two(f"predict --ckpt_path Finder --input {photos}/red {TRUST} --trainer.accelerator cpu")
     expected = [f"{number}.png" for number in range(10) for _ in range(number % 4)]
     assert [Path(row["path"]).name for row in read_csv("predictions.csv")] == expected
+
+
+def test_a_column_that_would_pass_for_a_failure_is_named():
+    model = Simplest(classes=0)
+    model.connect()
+    model.rows = lambda output, batch: [[{"error": 0.5}]]
+    with pytest.raises(UserError, match="has a column `error`"):
+        model.predict_step(torch.zeros(1, 3, 4, 4, dtype=torch.uint8))
+
+
+def test_check_draws_what_a_load_of_ones_own_returns(photos):
+    class Inverted(ImageData):
+        def load(self, row, training):
+            return {"input": 255 - read_image(str(self.index.path(row)))}
+
+    data = make.served(Inverted(root=photos), InputSpec((4, 4)))
+    assert (
+        data.inspect(0)[1].permute(1, 2, 0).tolist()
+        == (255 - np.array(Image.open(data.index.path(0)))).tolist()
+    )

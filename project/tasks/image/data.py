@@ -3,7 +3,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -250,7 +250,10 @@ class ImageData(DataModule):
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:
         with self.open(row) as opened:
             sizes = {"width": float(opened.width), "height": float(opened.height)}
-        return sizes, self.pixels(row, training=self.index.splits[row] == TRAIN)
+        training = self.index.splits[row] == TRAIN
+        own = None if type(self).load is ImageData.load else self.load(row, training)["input"]
+        is_picture = isinstance(own, Tensor) and own.dtype == torch.uint8 and own.ndim == 3
+        return sizes, cast(Tensor, own) if is_picture else self.pixels(row, training)
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
         self.cache, self.loads_quickly = None, False
