@@ -259,7 +259,7 @@ def test_a_checkpoint_cannot_choose_a_kernel(publish):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(UserError, match=r"pip install \".\[transformers\]\""):
+    with pytest.raises(UserError, match=r"pip install -e \".\[transformers\]\""):
         Backbone.create("facebook/dinov2-small", True, DATA)
 
 
