@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 import project
 from project import data, models, nets, spec
@@ -72,7 +71,7 @@ def test_the_guides_keypoints_are_found_in_each_photos_own_pixels(own_tasks):
     Path("photos").mkdir()
     lines = ["path,beak_x,beak_y,tail_x,tail_y"]
     for width in range(100, 300, 20):
-        Image.effect_noise((width, 50), 40).save(f"photos/{width}.png")
+        make.picture(f"photos/{width}.png", size=(width, 50), seed=width)
         lines.append(f"photos/{width}.png,{0.2 * width},10,{0.7 * width},40")
     Path("points.csv").write_text("\n".join(lines))
     small = "--model.backbone test_resnet --model.pretrained false --model.freeze true --data.image_size 32"

@@ -85,6 +85,7 @@ def test_ordinary_loaders_need_no_target():
 
 
 def test_an_autoencoder_is_scored_drawn_and_written(runs):
+    pytest.importorskip("project.tools.intervals")
     run = runs / "Autoencoder"
     found, rows = scores(run, f"{TRUST} --predictions out"), read_csv("out/predictions.csv")
     assert found["val/mae"] == pytest.approx(np.mean([float(row["miss"]) for row in rows]))

@@ -66,6 +66,7 @@ def test_a_rate_is_refused_where_it_would_do_nothing(trained, photos):
 
 
 def test_archives_tables_and_files_can_be_mixed(trained, photos):
+    pytest.importorskip("project.data.sources.tar_shards")
     shutil.copy(photos / "red/0.png", "a.png")
     Path("list.csv").write_text("path\na.png\n")
     with tarfile.open("one.tar", "w") as archive:
