@@ -32,6 +32,7 @@ class Copied:
     commit: str
     wheel: str
     files: Files
+    pages: list[str]  # of the manual, in vendor/
 
     @classmethod
     def read(cls, wheel: Path) -> "Copied":
@@ -75,13 +76,12 @@ def render(folder: Path, name: str, tasks: list[str]) -> Copied:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(text, "utf-8", newline="\n")
     tidy(folder)
-    copied = Copied(
-        name, tasks, commit(), wheel, {path: (folder / path).read_text("utf-8") for path in files}
-    )
+    scripts = shutil.ignore_patterns("*.py", "__pycache__")
+    manual = shutil.copytree(CHECKOUT / "docs", folder / "vendor/docs", ignore=scripts)
+    pages = [path.relative_to(folder).as_posix() for path in _files_in(manual)]
+    tidied = {path: (folder / path).read_text("utf-8") for path in files}
+    copied = Copied(name, tasks, commit(), wheel, tidied, pages)
     _build_wheel(folder / "vendor", library, version, copied)
-    shutil.copytree(
-        CHECKOUT / "docs", folder / "vendor/docs", ignore=shutil.ignore_patterns("*.py", "__pycache__")
-    )
     return copied
 
 

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from project.core import PACKAGE
 from project.core.errors import UserError, require, some
-from project.core.files import write_atomically
-from project.fork.checkout import require_checkout
+from project.core.files import reading, write_atomically
+from project.fork.checkout import CHECKOUT, commit, require_checkout
 from project.fork.thin import Copied, render
 
 log = logging.getLogger(__name__)
@@ -20,12 +20,16 @@ def update(folder: Path) -> None:
     require_checkout()
     wheels = list(folder.glob(f"vendor/{PACKAGE}-*.whl"))
     require(
-        len(wheels) == 1,
-        f"{folder} is no thin project, which has one wheel of the library in vendor/. A full copy is updated "
-        "with git, as docs/guides/new.md says.",
+        wheels,
+        f"{folder} is no thin project, which has the library's wheel in vendor/. A full copy is updated with "
+        "git, as docs/guides/new.md says.",
     )
     _require_committed(folder)
+    require(
+        len(wheels) == 1, f"{folder / 'vendor'} has several wheels. Keep the one that pyproject.toml names."
+    )
     old = Copied.read(wheels[0])
+    _require_newer_checkout(old.commit)
     with TemporaryDirectory() as scratch:
         new = render(Path(scratch), old.name, old.tasks)
         if (new.wheel, new.files) == (old.wheel, old.files):
@@ -36,9 +40,11 @@ def update(folder: Path) -> None:
             if outcome and text is None:
                 (folder / path).unlink(missing_ok=True)
             elif outcome and text is not None:
-                write_atomically(folder / path, text)
+                has_crlf = (folder / path).exists() and b"\r\n" in (folder / path).read_bytes()
+                write_atomically(folder / path, text.replace("\n", "\r\n") if has_crlf else text)
         wheels[0].unlink()
-        shutil.rmtree(folder / "vendor/docs", ignore_errors=True)
+        for page in old.pages:
+            (folder / page).unlink(missing_ok=True)
         shutil.copytree(Path(scratch, "vendor"), folder / "vendor", dirs_exist_ok=True)
     outcomes = {path: outcome for path, (_, outcome) in merged.items() if outcome}
     outcomes["vendor/"] = f"replaced, from commit {old.commit[:7] or '?'} to {new.commit[:7] or '?'}"
@@ -59,12 +65,22 @@ def _require_committed(folder: Path) -> None:
         is_tracked, f"{folder} is not under git. There, run: git init && git add -A && git commit -m Start"
     )
     changed = [line[3:] for line in status.stdout.splitlines()]
-    require(not changed, f"{folder} has uncommitted work: {some(changed)}. Commit or stash it first.")
+    require(not changed, f"{folder} has uncommitted work: {some(changed)}. Commit or remove it first.")
+
+
+def _require_newer_checkout(earlier: str) -> None:
+    """An update from an older one would undo fixes. A commit that it does not know may be newer."""
+    if earlier and commit() and _git(CHECKOUT, "merge-base", "--is-ancestor", earlier, "HEAD").returncode:
+        raise UserError(
+            f"The project is from commit {earlier[:7]}, which {CHECKOUT} does not contain. Update that "
+            "checkout first, with git pull, or git fetch --unshallow if it is a shallow clone."
+        )
 
 
 def _merge(folder: Path, path: str, old: Copied, new: Copied) -> tuple[str | None, str]:
     """A file's text, or None if there is to be no such file; and what has happened to it, if anything."""
-    on_disk = (folder / path).read_text("utf-8") if (folder / path).exists() else None
+    with reading(folder / path):
+        on_disk = (folder / path).read_text("utf-8") if (folder / path).exists() else None
     # The wheel's name is changed on all sides first, or each update would clash with a dependency beside it.
     own, base = (text and text.replace(old.wheel, new.wheel) for text in (on_disk, old.files.get(path)))
     theirs = new.files.get(path)

@@ -49,6 +49,8 @@ def test_an_update_merges_marks_conflicts_and_spares_uncommitted_work():
     edit(own / "configs/finetune.yaml", "dropout: 0.2", "dropout: 0.3")
     edit(own / "pyproject.toml", '.whl",\n', '.whl",\n  "pandas",\n')
     (own / "Dockerfile").unlink()
+    (own / "vendor/docs/notes.md").write_text("mine")
+    (own / "configs/image.yaml").write_text((own / "configs/image.yaml").read_text(), newline="\r\n")
     commit(own)
     assert "up to date" in update()
 
@@ -76,3 +78,13 @@ def test_an_update_merges_marks_conflicts_and_spares_uncommitted_work():
     (wheel,) = own.glob("vendor/*.whl")
     assert f'{wheel.name}",\n  "pandas",' in (own / "pyproject.toml").read_text()
     assert not (own / "Dockerfile").exists()
+    assert (own / "vendor/docs/notes.md").exists()
+    assert b"lr: 4e-3\r\n" in (own / "configs/image.yaml").read_bytes()
+
+
+def test_an_older_checkout_updates_nothing():
+    checkout, own = copy_checkout("checkout"), Path("my-birds").absolute()
+    commit(checkout), edit(checkout / "configs/image.yaml", "lr: 3e-3", "lr: 4e-3"), commit(checkout)
+    call(f"python -m project new {own} --tasks image --thin", checkout), commit(own)
+    call("git checkout -q HEAD~1", checkout)
+    assert "git pull" in call(f"python -m project new {own} --update", checkout, status=1)
