@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pytorch_lightning as pl
@@ -56,7 +56,7 @@ class Catalogue:
     num_folds: int | None
     fold: int
     split_seed: int
-    split_from: Path | None
+    split_from: Path | Literal[False] | None
     records: list[Record] = field(default_factory=list)  # of the run that is continued or scored
     differs_from_run: bool = False
     _label_columns: dict[Path, list[str]] = field(default_factory=dict)  # of the roots that have several
@@ -155,9 +155,9 @@ class Catalogue:
             index.splits[index.splits == UNASSIGNED] = SPLITS.index(STAGE_SPLITS[stage][0])
         splits.warn_of_leak(index, trained, self._trained_run)
 
-    def _earlier_splits(self, trained: NDArray[np.int8]) -> NDArray[np.int8]:
+    def _earlier_splits(self, trained: NDArray[np.int8]) -> NDArray[np.int8] | None:
         if not (run := self.split_from):
-            return trained
+            return None if run is False else trained
         require(run.exists(), f"data.split_from: there is no run {run}.")
         asked = recorded_splits(self.data.index, Record.all_in(data_state(read_checkpoint(run))))
         require(

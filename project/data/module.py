@@ -52,7 +52,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         sharding: How processes divide the data, if not all of it among all of them.
         as_tuples: Gives a model that is no `Task` (input, target) batches, with pixels from 0 to 1.
         resident_gb: The largest cache that stays on the device. Unset: a quarter of a GPU's free memory.
-        split_from: A run whose samples keep their splits here, so that only new samples are divided.
+        split_from: A run whose samples keep their splits. Unset, it is `init_from`; `false` divides all anew.
         label_kind: Each sample has one `class`, any `tags`, `numbers`, or `none`. Also a class attribute.
     """
 
@@ -93,7 +93,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         sharding: Sharding | None = None,
         as_tuples: bool = False,
         resident_gb: float | None = None,
-        split_from: str | None = None,
+        split_from: str | Literal[False] | None = None,
         label_kind: LabelKind = "class",
     ) -> None:
         super().__init__()
@@ -108,7 +108,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         self.num_workers, self.balanced, self.skip_unreadable = num_workers, balanced, skip_unreadable
         self.sharding = sharding or Sharding()
         self.unreadable: dict[int, str] = {}  # the skipped rows that this process has met, with the reasons
-        run = expand(split_from) if split_from else None
+        run = split_from if split_from is False else expand(split_from) if split_from else None
         self.catalogue = Catalogue(self, val_fraction, num_folds, fold, split_seed, run)
         self.delivery = Delivery(self, epoch_batches, as_tuples, resident_gb)
 

@@ -76,6 +76,12 @@ def _keep(index: Index, pool: Rows, earlier: NDArray[np.int8], groups: Rows) -> 
         kept[np.isin(groups, groups[earlier == split])] = split
     kept[known] = earlier[known]
     if known.any() and (kept == VAL).any() and (kept == TRAIN).any():
+        asked, left = ((sides == VAL).sum() for sides in (index.splits[pool], kept))
+        if abs(left - asked) > asked / 3 + 2:
+            log.warning(
+                f"The earlier splits leave {left:,} samples for validation, and data.val_fraction asks for "
+                f"{asked:,}. To divide all samples anew, set --data.split_from false."
+            )
         index.splits[pool] = kept
         log.info(f"{known.sum():,} samples keep their earlier splits, and {(~known).sum():,} are new.")
 

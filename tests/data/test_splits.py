@@ -101,3 +101,13 @@ def test_tags_are_ordered_and_named_as_the_dense_table_would_have_them():
 def test_a_record_with_the_backslashes_of_windows_knows_its_samples():
     then, now = (Index.of(Path(), [f"a{slash}0.png", "1.png", f"b{slash}2.png"]) for slash in "\\/")
     assert Record.of(then, then.labels).places(now).tolist() == [0, 1, 2]
+
+
+def test_a_share_that_the_earlier_splits_overrule_is_named_with_the_way_out(trained, photos):
+    options = f"{SHORT} --init_from {trained('image')} --data.val_fraction 0.5"
+    assert (
+        "leave 6 samples for validation, and data.val_fraction asks for 15"
+        in fit("image", photos, options).err
+    )
+    anew = fit("image", photos, f"{options} --data.split_from false", "anew")
+    assert ("15 train, 15 val" in anew.out, "too good" in anew.err) == (True, True)
