@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, TypeVar
 import pytorch_lightning as pl
 from torch import Tensor
 
-from project.core.checkpoint import FORMAT_VERSION, data_state, load_weights, read_checkpoint
+from project.core.checkpoint import FORMAT_VERSION, data_state, load_weights, read_checkpoint, trusting
 from project.core.construct import construct, describe, is_node
 from project.core.errors import UserError, require, some
 from project.core.exports import optional
@@ -207,7 +207,8 @@ class Keeper(pl.Callback):
 
 
 def load_task(cls: type[T], path: str | Path, trust: Sequence[str], arguments: dict[str, Any]) -> T:
-    checkpoint = read_checkpoint(path)
+    with trusting(trust):
+        checkpoint = read_checkpoint(path)
     node = checkpoint.get("model", {})
     require(is_node(node), f"{path} does not say which model it holds.")
     stored = {name: value for name, value in node["init_args"].items() if name not in arguments}

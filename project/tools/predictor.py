@@ -12,7 +12,7 @@ import torch
 from lightning_fabric.utilities import move_data_to_device
 from PIL import Image
 
-from project.core.checkpoint import read_checkpoint
+from project.core.checkpoint import read_checkpoint, trusting
 from project.core.construct import construct
 from project.core.errors import UnreadableError, require, require_range
 from project.core.files import expand
@@ -54,7 +54,8 @@ class Predictor:
         paths = best_checkpoints(checkpoint) or paths
         tasks = []
         for path in paths:
-            contents = read_checkpoint(path)
+            with trusting(trust):
+                contents = read_checkpoint(path)
             with torch.random.fork_rng(devices=[]):  # the first weights leave the caller's numbers alone
                 parts = construct(stored_parts(contents, trust), trust)
                 require("model" in parts, f"{checkpoint} does not say which model it holds.")

@@ -10,7 +10,9 @@ import torch
 from PIL import Image
 
 from project import Predictor, UserError
+from project.models import Task
 from tests import make
+from tests.run import checkpoint
 
 
 @pytest.fixture
@@ -80,3 +82,11 @@ def test_the_callers_random_numbers_are_left_alone(trained, photos):
     before = torch.get_rng_state()
     Predictor(run, "cpu")(photos / "red")
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("opening", [Predictor, Task.load_from_checkpoint])
+def test_trust_admits_the_objects_that_it_is_asked_for(trained, opening):
+    torch.save(checkpoint(trained("image")) | {"notes": Path("a")}, "own.ckpt")
+    with pytest.raises(UserError, match=r"trust=\['pathlib'\]"):
+        opening("own.ckpt", "cpu")
+    assert opening("own.ckpt", "cpu", trust=["pathlib"])
