@@ -18,7 +18,7 @@ from project.callbacks.monitor import (
 )
 from project.callbacks.tensorboard import TensorBoard
 from project.core import ranks, signals
-from project.core.checkpoint import periodic_checkpoints, periodic_name, write_checkpoint
+from project.core.checkpoint import CUT_SHORT, periodic_checkpoints, periodic_name, write_checkpoint
 from project.core.errors import SharedError, require_range
 from project.core.progress import step_taken
 from project.core.protocols import Scored, callbacks_of, exact
@@ -59,7 +59,7 @@ class Checkpoints(Checkpoint):
         self.monitor, self.mode = monitor or "", mode
         self.keep_best, self.min_seconds = keep_best, min_seconds
         self.best: dict[str, Any] = {}  # the best validation's monitor, value, rank, step and epoch
-        self._improved = False
+        self._improved = self._is_cut_short = False
         self._saved_at: tuple[int, bool] | None = None
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
@@ -110,6 +110,12 @@ class Checkpoints(Checkpoint):
         if periodic or self._improved or at.finished:
             self._save(trainer, periodic)
 
+    def on_epoch_cut_short(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """last.ckpt will hold the finished run. This one, from before the epoch's last hooks, extends it."""
+        checkpoint, self._is_cut_short = exact(trainer).checkpoint_contents(), True
+        if trainer.is_global_zero:
+            write_checkpoint(checkpoint, self.folder / CUT_SHORT)
+
     def on_validation_batch_end(self, trainer: pl.Trainer, *args: object, **kwargs: object) -> None:
         # A scheduler may not wait for a long validation. It is done again after the resume. A plain module is
         # left to finish, since it may have collected outputs that no checkpoint holds.
@@ -146,6 +152,8 @@ class Checkpoints(Checkpoint):
         ranks.barrier()  # nobody may leave before the files are whole
 
     def _prune(self) -> None:
+        if not self._is_cut_short:
+            (self.folder / CUT_SHORT).unlink(missing_ok=True)
         if self.keep is not None:
             for path in periodic_checkpoints(self.folder)[self.keep :]:
                 path.unlink(missing_ok=True)

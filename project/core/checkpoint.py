@@ -20,6 +20,7 @@ from project.core.trust import trust_options, within
 from project.core.unopened import load_without
 
 FORMAT_VERSION = 2
+CUT_SHORT = "before_epoch_end.ckpt"
 _trusted: ContextVar[Sequence[str]] = ContextVar("trusted", default=())
 
 

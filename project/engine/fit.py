@@ -223,7 +223,7 @@ def _train(
     if again:
         log.info(f"Continue    {again.words(folder)}")
     try:
-        trainer.fit(model, datamodule=data, ckpt_path=resume.path if resume else None)
+        trainer.fit(model, datamodule=data, ckpt_path=resume.training_path if resume else None)
     except Stopped as stop:
         if again:
             again.look_at_checkpoint(folder)

@@ -74,6 +74,7 @@ def load(layers: Sequence[Layer], ckpt_path: str | Path | None, trust: Sequence[
     classes = [*trust, *(path for path in needed if _is_among(path, named))]
     stored = stored_parts(checkpoint, classes)
     seed = checkpoint.get("config", {}).get("seed_everything", 0)
+    require(isinstance(seed, int), "The checkpoint's seed is no whole number.")  # a layer may name code
     config = read_config([("", {"seed_everything": seed}), *layers], stored)
     require_model(config)
     classes += set(class_paths(config)) - set(class_paths(stored))

@@ -18,6 +18,7 @@ from pytorch_lightning.loops.progress import _BatchProgress, _ProcessedTracker, 
 
 from project.core import PACKAGE, ranks, signals
 from project.core.errors import Stopped, require
+from project.core.one_lightning import our_name
 from project.core.progress import Position, step_taken
 from project.core.protocols import Checkpoint, callbacks_of
 from project.engine.feed import Feed
@@ -26,6 +27,8 @@ from project.engine.logged import EpochSums, pool_means
 log = logging.getLogger(__name__)
 STEP_HOOKS = ["on_train_batch_start", "on_before_zero_grad", "on_before_backward"]
 STEP_HOOKS += ["on_after_backward", "on_before_optimizer_step", "on_train_batch_end"]
+
+EMPTY_HOOKS = (our_name(pl.Callback.__module__), our_name(pl.LightningModule.on_train_epoch_end.__module__))
 
 
 def saved_position(checkpoint: Checkpoint) -> Position | None:
@@ -127,16 +130,22 @@ class ExactFitLoop(_FitLoop):
     def on_advance_end(self) -> None:
         loop = self.epoch_loop
         cut_short = loop.done and not loop._num_ready_batches_reached()  # by a limit on steps or time
-        if cut_short:  # saved before the epoch's last hooks, which an extended run calls at its true end
-            loop.position.finished = True
-            loop.settle()
+        if cut_short and _has_foreign_epoch_end(self.trainer):
+            loop._call("on_epoch_cut_short")  # an extended run calls those hooks at the epoch's true end
         pool_means(loop._results)
         loop.feed.reseed("epoch end")
         super().on_advance_end()
         if not cut_short:
             loop.position.epoch, loop.position.batch = loop.position.epoch + 1, 0
-            loop.position.finished = self.done
-            loop.settle()
+        loop.position.finished = self.done
+        loop.settle()
+
+
+def _has_foreign_epoch_end(trainer: pl.Trainer) -> bool:
+    """Whether the end of an epoch may change what is trained. This package's own hooks do not."""
+    hooks = [part.on_train_epoch_end for part in callbacks_of(trainer)]
+    homes = [our_name(hook.__module__) for hook in [*hooks, trainer.lightning_module.on_train_epoch_end]]
+    return not all(home.startswith((f"{PACKAGE}.", *EMPTY_HOOKS)) for home in homes)
 
 
 class ExactEpochLoop(_TrainingEpochLoop):

@@ -14,7 +14,7 @@ from pytorch_lightning.utilities.parsing import clean_namespace
 from project.callbacks.monitor import newest_metrics
 from project.core import ranks
 from project.core.protocols import Checkpoint, callbacks_of, datamodule_of
-from project.core.signatures import options, parameter_of
+from project.core.signatures import Parameter, options, parameters
 from project.core.unopened import HYPERPARAMETERS
 from project.engine.config import Config
 from project.engine.trainer import Trainer
@@ -63,12 +63,13 @@ def _worth_saving(values: Mapping[str, object], owner: type) -> Mapping[str, obj
     """As Lightning saves them, but with fewer objects: any one makes a file need `weights_only=False`."""
     if not isinstance(values, dict):  # OmegaConf's
         return values
-    kept = {}
+    kept, own = {}, parameters(owner)
     for name, value in values.items():
-        annotation, default = parameter_of(owner, name)
+        annotation, default = own.get(name, Parameter())
         may_be_text = str in (*options(annotation), type(default)) or issubclass(
             owner, pl.LightningDataModule
         )
-        if value is not default or isinstance(value, int | float | str):
-            kept[name] = os.fspath(value) if isinstance(value, Path) and may_be_text else value
+        if value is not default or isinstance(value, int | float | str | None):
+            plain = value.item() if isinstance(value, np.generic) else value
+            kept[name] = os.fspath(value) if isinstance(value, Path) and may_be_text else plain
     return kept

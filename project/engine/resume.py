@@ -12,6 +12,7 @@ from typing import Any
 import pytorch_lightning as pl
 
 from project.core.checkpoint import (
+    CUT_SHORT,
     DamagedCheckpointError,
     copy_checkpoint,
     find_checkpoint,
@@ -54,6 +55,12 @@ class Resume:
     def make_last(self, folder: Path) -> None:
         """Make this the checkpoint that the folder's run continues from."""
         copy_checkpoint(self.path, folder / "checkpoints" / "last.ckpt")
+
+    @property
+    def training_path(self) -> Path:
+        """A run that ended within an epoch goes on from before that epoch's last hooks."""
+        earlier = _load(self.path.with_name(CUT_SHORT)) if self.position.finished else None
+        return earlier.path if earlier and earlier.order == self.order else self.path
 
     @property
     def order(self) -> tuple[int, bool]:

@@ -6,6 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -119,12 +120,16 @@ def test_objects_from_python_come_back_and_are_built_only_once_trusted(monkeypat
     assert read_json("scores.json")["val_loss"] == pytest.approx(run.summary["best/val_loss"])
 
 
-@pytest.mark.parametrize("module", ["Decays", "Finetuned"])
-def test_a_run_that_ended_within_an_epoch_is_extended_exactly(module):
-    cli(f"{FIT}{module} --run_dir whole")
-    cli(f"{FIT}{module} --run_dir run --trainer.max_steps 8")
-    cli("fit --run_dir run --trainer.max_steps -1")
+def test_a_run_that_ends_within_an_epoch_ends_as_under_a_stock_trainer_and_is_extended_exactly():
+    pl.seed_everything(0, verbose=False)
+    model = theirs.Decays()
+    pl.Trainer(accelerator="cpu", max_steps=8, logger=False).fit(model, theirs.Data(noise=0))
+    cli(f"{FIT}Decays --data.noise 0 --run_dir whole")
+    cli(f"{FIT}Decays --data.noise 0 --run_dir run --trainer.max_steps 8")
+    torch.testing.assert_close(checkpoint("run")["state_dict"], model.state_dict(), rtol=0, atol=0)
+    cli("fit --run_dir run --trainer.max_steps 9"), cli("fit --run_dir run --trainer.max_steps -1")
     assert_same_weights("run", "whole")
+    assert not Path("run/checkpoints/before_epoch_end.ckpt").exists()
 
 
 @pytest.mark.parametrize(
@@ -159,3 +164,32 @@ def test_one_namespace_of_arguments_and_a_class_under_another_path(monkeypatch, 
     monkeypatch.syspath_prepend(tmp_path)
     cli("validate --ckpt_path run --model again.FromArgparse --data again.Data --output scores.json")
     assert read_json("scores.json")["val_loss"] == pytest.approx(run.summary["val_loss"])
+
+
+class Clipped(theirs.Finetuned):
+    def __init__(self, clip=None, decay=0.0):
+        super().__init__()
+        self.save_hyperparameters()
+
+
+class Overrides(Clipped):
+    def __init__(self, **kwargs):
+        super().__init__(**{"clip": 5.0} | kwargs)
+
+
+def test_none_and_numpys_numbers_come_back_without_objects():
+    model = Overrides(clip=None, decay=np.float64(0.5))
+    project.fit((), KEYS, run_dir="run", model=model, data=theirs.Data())
+    assert [Overrides.load_from_checkpoint(BEST).hparams[name] for name in ("clip", "decay")] == [None, 0.5]
+
+
+def test_a_checkpoints_seed_imports_nothing():
+    cli(f"{FIT}Thaws --run_dir run --trainer.max_steps 1")
+    Path("planted.py").write_text("open('imported', 'w').close()")
+    stored = checkpoint("run")
+    stored["config"]["seed_everything"] = {"class_path": "planted.Seed"}
+    torch.save(stored, "odd.ckpt")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(Path.cwd())
+        assert "no whole number" in cli("validate --ckpt_path odd.ckpt --trust tests", status=1).err
+    assert not Path("imported").exists()
