@@ -176,3 +176,10 @@ def source_code(value: object) -> str:
         return inspect.getsource(value if inspect.isfunction(value) else type(value))
     except (OSError, TypeError):
         return type(value).__qualname__
+
+
+def settings_of(net: torch.nn.Module) -> list[tuple[str, object]]:
+    """The numbers and words in its parts' attributes, which neither its weights nor its `repr` need show."""
+    found = (item for part in net.modules() for item in vars(part).items())
+    passing = ("training", "name_or_path")  # its mode, and where transformers has found it
+    return [(k, v) for k, v in found if isinstance(v, float | int | str) and k[0] != "_" and k not in passing]

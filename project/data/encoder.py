@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from project.core.batches import send
-from project.core.construct import source_code
+from project.core.construct import settings_of, source_code
 from project.core.errors import require
 from project.spec import InputSpec
 
@@ -46,10 +46,8 @@ class Encoder:
             return own(self.backbone)
         parts = list(self._net.modules())
         code = sorted(map(source_code, {type(part): part for part in parts}.values()))
-        plain = [
-            item for part in parts for item in vars(part).items() if isinstance(item[1], float | int | str)
-        ]
-        digest = hashlib.blake2b(f"{self._net} {code} {plain} {self.spec}".encode(), digest_size=16)
+        about = f"{self._net} {code} {settings_of(self._net)} {self.spec}"
+        digest = hashlib.blake2b(about.encode(), digest_size=16)
         for tensor in chain(self._net.parameters(), self._net.buffers()):
             digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
         return digest.hexdigest()

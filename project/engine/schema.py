@@ -50,7 +50,8 @@ def accepted_classes(annotation: Any) -> tuple[type, ...]:
             is_plain = option.__module__.partition(".")[0] in PLAIN_MODULES or issubclass(
                 option, (Enum, *AS_TEXT)
             )
-            accepted += [] if is_plain else [option]
+            is_protocol = getattr(option, "_is_protocol", False)  # which no class need inherit
+            accepted += [] if is_plain else [object if is_protocol else option]
     return tuple(accepted)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from project.core.construct import source_code
+from project.core.construct import settings_of, source_code
 from project.core.errors import UserError, require
 from project.core.exports import optional
 from project.nets import pretrained as zoo
@@ -125,7 +125,8 @@ class Backbone(nn.Module):
 
     def fingerprint(self) -> str:
         """Changes whenever the features of a given image could."""
-        digest = hashlib.blake2b(f"{self.net} {source_code(self.net)} {self.spec}".encode(), digest_size=16)
+        about = f"{self.net} {source_code(self.net)} {settings_of(self.net)} {self.spec}"
+        digest = hashlib.blake2b(about.encode(), digest_size=16)
         for name, tensor in self.net.state_dict().items():
             digest.update(name.encode())
             digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)

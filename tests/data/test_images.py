@@ -75,7 +75,7 @@ def test_heic_is_read_through_its_extra(monkeypatch):
     assert_alike(decoded("root/red/a.HEIC"), UPRIGHT)
     images.enable_heic.cache_clear()
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(UserError, match=r'pip install "\.\[heic\]"'):
+    with pytest.raises(UserError, match=r'pip install -e "\.\[heic\]"'):
         ImageData(root="root").setup("fit")
 
 

@@ -137,3 +137,11 @@ def test_a_trainers_default_device_reaches_neither_net_nor_data(make, shape, den
     with torch.device("meta"):
         data.serve(model.data_spec, model.input_spec)
     assert data.load(0, training=True)["input"].device.type == "cpu"
+
+
+def test_a_setting_that_no_weight_shows_changes_the_fingerprint():
+    def fingerprint(grid):
+        torch.manual_seed(0)
+        return Backbone.create(ConvNet([4], 1, grid), False, DataSpec(["a", "b"], size=(8, 8))).fingerprint()
+
+    assert fingerprint(1) == fingerprint(1) != fingerprint(2)
