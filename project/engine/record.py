@@ -14,7 +14,7 @@ from pytorch_lightning.utilities.parsing import clean_namespace
 from project.callbacks.monitor import newest_metrics
 from project.core import ranks
 from project.core.protocols import Checkpoint, callbacks_of, datamodule_of
-from project.core.signatures import Parameter, options, parameters
+from project.core.signatures import Parameter, options, parameter_of, parameters
 from project.core.unopened import HYPERPARAMETERS
 from project.engine.config import Config
 from project.engine.trainer import Trainer
@@ -65,7 +65,8 @@ def _worth_saving(values: Mapping[str, object], owner: type) -> Mapping[str, obj
         return values
     kept, own = {}, parameters(owner)
     for name, value in values.items():
-        annotation, default = own.get(name, Parameter())
+        # What a constructor cannot be given comes back as its base class's default.
+        annotation, default = own.get(name, Parameter()) if "**" in own else parameter_of(owner, name)
         may_be_text = str in (*options(annotation), type(default)) or issubclass(
             owner, pl.LightningDataModule
         )
