@@ -27,7 +27,7 @@ RUN python -m venv /opt/venv \
 
 COPY --chown=trainer pyproject.toml .
 RUN mkdir project configs && touch README.md project/__init__.py \
-    && pip install --editable ".[export,hdf5,heic,loggers,optuna,tfrecord,transformers]"
+    && pip install --editable ".[export,hdf5,heic,loggers,optuna,pycocotools,ray,tfrecord,transformers]"
 
 COPY --chown=trainer configs configs
 COPY --chown=trainer project project

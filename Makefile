@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-EXTRAS := dev,export,hdf5,heic,notebooks,optuna,tfrecord,transformers
+EXTRAS := dev,export,hdf5,heic,notebooks,optuna,pycocotools,tfrecord,transformers
 INSTALLED := $(VENV)/installed
 
 .PHONY: setup run lint format test test-slow test-newest test-floors

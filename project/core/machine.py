@@ -46,6 +46,12 @@ def has_unusable_gpu() -> bool:
     return any(DEVICES.glob("nvidia[0-9]*")) and not hidden and not torch.cuda.is_available()
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies in it natively. Any other emulates it, more slowly than float32."""
+    abilities = torch.cpu.get_capabilities()
+    return torch.backends.mkldnn.is_available() and any(map(abilities.get, ("avx512_bf16", "amx_bf16")))
+
+
 def peak_memory(device: torch.device) -> float:
     """In bytes: of tensors on a GPU, or else of this process. NaN where the system does not tell."""
     if device.type == "cuda":

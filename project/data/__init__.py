@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from project.tasks.segmentation.data import SegmentationData as SegmentationData
     from project.tasks.segmentation.hdf5 import HDF5Fields as HDF5Fields
     from project.tasks.segmentation.masks import MaskFolders as MaskFolders
+    from project.tasks.segmentation.polygons import Polygons as Polygons
     from project.tasks.segmentation.source import DenseSource as DenseSource
     from project.tasks.segmentation.voc import PascalVOC as PascalVOC
     from project.tasks.video.data import VideoData as VideoData

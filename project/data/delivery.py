@@ -15,6 +15,7 @@ from project.core import ranks
 from project.core.errors import require, require_range
 from project.core.machine import available_cores
 from project.core.seeds import reseed, run_seed
+from project.data.encoder import Encoder, Precision
 from project.data.gather import CachedArray, keep_resident
 from project.data.index import STAGE_SPLITS, Index, Rows
 from project.data.loader import Batches, Sample, make_loader, suitable_workers
@@ -55,6 +56,9 @@ class Delivery:
     epoch_batches: int | None
     as_tuples: bool
     resident_gb: float | None
+    cache_precision: Precision | Literal["auto"] = "auto"
+    began_in: Precision | None = None  # the run that is continued
+    precision: Precision = "float32"  # in which this run's features are worked out
     serves_task: bool = False
     is_resident: bool = False  # the train and val samples are on the device
 
@@ -109,6 +113,18 @@ class Delivery:
         """Whether `load_batch` may be used: not if a subclass has changed what it stands for."""
         hooks = {"load_batch", "load", "collate", "target"}
         return "load_batch" in next(vars(cls) for cls in type(self.data).__mro__ if hooks & vars(cls).keys())
+
+    def settle_precision(self, encoder: Encoder) -> None:
+        """All processes take the same, and a run goes on as it began, on any machine."""
+        if self.cache_precision != "auto":
+            self.precision = self.cache_precision
+        elif self.began_in:
+            self.precision = self.began_in
+        else:
+            self.precision = (
+                "float32" if ranks.anyone(encoder.quickest_precision() == "float32") else "bfloat16"
+            )
+        encoder.precision = self.precision
 
     def keep_resident(self, arrays: Sequence[CachedArray]) -> bool:
         """Keep the arrays that `load_batch` trains and validates from on the device, if they fit."""

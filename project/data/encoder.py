@@ -5,9 +5,10 @@ import hashlib
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import chain, groupby
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +18,12 @@ from torch import Tensor, nn
 from project.core.batches import send
 from project.core.construct import settings_of, source_code
 from project.core.errors import require
+from project.core.machine import has_bfloat16
 from project.spec import InputSpec
 
 Tag = TypeVar("Tag")
+Precision = Literal["float32", "bfloat16"]
+WORTH_BFLOAT16 = 10**6  # weights; a smaller net spends its time elsewhere
 MAX_BATCH = 256
 CPU_PIXELS = 16 * 224 * 224  # in a batch; more would only leave the processor's caches
 BYTES_PER_PIXEL = 2000  # of a GPU's memory: ten times what ResNet-50 needs
@@ -31,17 +35,28 @@ class Encoder:
     Inputs of the spec's size are encoded in batches, and others one by one.
     """
 
+    precision: Precision = "float32"  # of its products
+
     def __init__(self, backbone: nn.Module, device: torch.device, spec: InputSpec | None = None) -> None:
         self.backbone, self.device, self.width = backbone, device, getattr(backbone, "width", None)
         self.spec: InputSpec = spec or getattr(backbone, "spec", InputSpec())
-        works_on, room = torch.device(getattr(backbone, "work_device", None) or device), CPU_PIXELS
-        if works_on.type == "cuda":
-            room = torch.cuda.get_device_properties(works_on).total_memory // BYTES_PER_PIXEL
+        self._works_on, room = torch.device(getattr(backbone, "work_device", None) or device), CPU_PIXELS
+        if self._works_on.type == "cuda":
+            room = torch.cuda.get_device_properties(self._works_on).total_memory // BYTES_PER_PIXEL
         fitting = room // (math.prod(self.spec.size or (224, 224)) * self.spec.clip_frames)
         self.batch_size = min(2 ** int(math.log2(max(fitting, 1))), MAX_BATCH)
 
+    def quickest_precision(self) -> Precision:
+        """A CPU that has bfloat16 is about twice as quick in it. A GPU already multiplies in TF32."""
+        weights = list(self.backbone.parameters())
+        is_large = sum(own.numel() for own in weights if own.dtype == torch.float32) >= WORTH_BFLOAT16
+        return "bfloat16" if is_large and self._works_on.type == "cpu" and has_bfloat16() else "float32"
+
     def fingerprint(self) -> str:
         """Changes whenever the features of a given input could."""
+        return self._net_fingerprint() + ("" if self.precision == "float32" else self.precision)
+
+    def _net_fingerprint(self) -> str:
         if own := vars(type(self.backbone)).get("fingerprint"):  # an inherited one may miss a new `forward`
             return own(self.backbone)
         parts = list(self._net.modules())
@@ -94,7 +109,9 @@ class Encoder:
 
     @torch.no_grad()
     def _start(self, pixels: Tensor) -> Tensor:
-        features = self._net(pixels)
+        net, is_short = self._net, self.precision == "bfloat16"
+        with torch.autocast(self._works_on.type, torch.bfloat16) if is_short else nullcontext():
+            features = net(pixels)
         require(isinstance(features, Tensor), "To be cached, the frozen encoder must return one tensor.")
         return features.float()
 

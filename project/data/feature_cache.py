@@ -1,6 +1,7 @@
 """A frozen encoder's output for each sample, worked out once: pooled features, maps, or a video's steps."""
 
 import inspect
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +31,7 @@ from project.data.splits import TRAIN
 from project.data.store import CacheJob, Entries, Store, file_identity, make_key
 from project.spec import InputSpec
 
+log = logging.getLogger(__name__)
 Input = Tensor | Iterator[Tensor]  # a sample, or its steps in pieces of (N, ...)
 
 
@@ -160,11 +162,9 @@ class FeatureCache:
     def _produce(self, places: Rows) -> Iterator[tuple[int, NDArray[np.float32]] | None]:
         if not len(places):
             return
-        encoder, workers, largest = (
-            self._encoder,
-            self.data.delivery.workers(),
-            np.finfo(self.store.dtype).max,
-        )
+        encoder, workers, largest = self._encoder, self.data.delivery.workers(), np.finfo(np.float16).max
+        if encoder.precision != "float32":
+            log.info(f"They are worked out in {encoder.precision}; see data.cache_precision.")
         size = handover_size(self._item_sizes[0], len(places), workers) if self.lengths is None else 1
         pieces, workers = _Pieces(self._input, places, size), min(workers, math.ceil(len(places) / size))
         begun: dict[int, list[NDArray[np.float32]]] = defaultdict(list)

@@ -54,6 +54,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         resident_gb: The largest cache that stays on the device. Unset: a quarter of a GPU's free memory.
         split_from: A run whose samples keep their splits. Unset, it is `init_from`; `false` divides all anew.
         label_kind: Each sample has one `class`, any `tags`, `numbers`, or `none`. Also a class attribute.
+        cache_precision: In which cached features are worked out. `auto` is `bfloat16` on a CPU that has it.
     """
 
     demo_name = ""  # with one, the demo is written only once: change it whenever `write_demo` changes
@@ -63,7 +64,9 @@ class DataModule(Recorded, pl.LightningDataModule):
         "cache_dir": ["path", "training"],
         "file_root": ["path"],
         "split_from": ["path", "training"],
-        **dict.fromkeys(("augment", "augment_on", "num_workers", "resident_gb"), ("training",)),
+        **dict.fromkeys(
+            ("augment", "augment_on", "num_workers", "resident_gb", "cache_precision"), ("training",)
+        ),
         **dict.fromkeys(("val_fraction", "num_folds", "fold", "split_seed"), ("fixed",)),
         **dict.fromkeys(("image_size", "whole_picture", "label_kind", "white_level"), ("fixed",)),
     }
@@ -95,6 +98,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         resident_gb: float | None = None,
         split_from: str | Literal[False] | None = None,
         label_kind: LabelKind = "class",
+        cache_precision: Literal["auto", "float32", "bfloat16"] = "auto",
     ) -> None:
         super().__init__()
         require_range("data.batch_size", batch_size, 1)
@@ -110,7 +114,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         self.unreadable: dict[int, str] = {}  # the skipped rows that this process has met, with the reasons
         run = split_from if split_from is False else expand(split_from) if split_from else None
         self.catalogue = Catalogue(self, val_fraction, num_folds, fold, split_seed, run)
-        self.delivery = Delivery(self, epoch_batches, as_tuples, resident_gb)
+        self.delivery = Delivery(self, epoch_batches, as_tuples, resident_gb, cache_precision)
 
     # What a task defines, or may replace.
 
@@ -257,6 +261,8 @@ class DataModule(Recorded, pl.LightningDataModule):
 
     def fit_cache_jobs(self, encoder: Encoder | None) -> Iterable[CacheJob]:
         self.serve_any_model()
+        if encoder:
+            self.delivery.settle_precision(encoder)
         return self.cache_jobs(self.stage_rows("fit"), encoder)
 
     def start_lines(self) -> dict[str, str]:
@@ -286,10 +292,12 @@ class DataModule(Recorded, pl.LightningDataModule):
         return moved | {"index": batch["index"]} if isinstance(batch, dict) else moved
 
     def state_dict(self) -> dict[str, Any]:
-        return self.catalogue.state()
+        return self.catalogue.state() | {"cache_precision": self.delivery.precision}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         stage = self.trainer.state.fn.value if self.trainer and self.trainer.state.fn else "fit"
+        if state_dict and stage == "fit":  # releases before this key knew only float32
+            self.delivery.began_in = state_dict.get("cache_precision", "float32")
         if self.catalogue.follow(state_dict, stage) and hasattr(self, "index"):  # `setup` came too soon
             *_, served = (vars(self).pop(name, None) for name in ("index", "spec", "model_spec"))
             self.unreadable = {}

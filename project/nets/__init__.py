@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from project.nets.convnet import ConvNet as ConvNet
     from project.nets.normalize import Normalize as Normalize
     from project.nets.normalize import Standardize as Standardize
+    from project.nets.patches import PatchBackbone as PatchBackbone
     from project.nets.tiles import tiled as tiled
     from project.tasks.segmentation.backbone import DenseBackbone as DenseBackbone
+    from project.tasks.segmentation.patch_decoder import PatchDecoder as PatchDecoder
+    from project.tasks.segmentation.patch_decoder import follow_edges as follow_edges
     from project.tasks.video.heads import DilatedConvolutions as DilatedConvolutions
     from project.tasks.video.heads import PerStep as PerStep
     from project.tasks.video.heads import Pooling as Pooling

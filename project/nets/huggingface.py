@@ -26,6 +26,7 @@ from project.spec import Blueprint, InputSpec, TransformersModel
 
 if TYPE_CHECKING:
     from transformers import BaseImageProcessor, PreTrainedConfig, PreTrainedModel
+    from transformers.modeling_outputs import BaseModelOutput
 
 log = logging.getLogger(__name__)
 TIMM_PREFIXES = ("timm/", "hf-hub:", "hf_hub:", "local-dir:")
@@ -49,10 +50,19 @@ class PooledFeatures(nn.Module):
         self.options = {"interpolate_pos_encoding": True} if takes_any_size else {}
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.hf(pixel_values=images, return_dict=True, **self.options, **self._unshuffled(images))
+        output = self._run(images)
         if (pooled := output.get(self.settings.get(FEATURE, "pooler_output"))) is not None:
             return pooled.flatten(1)
-        return output.last_hidden_state[:, 0] if self.has_class_token else output.get("last_hidden_state")
+        return output["last_hidden_state"][:, 0] if self.has_class_token else output.get("last_hidden_state")
+
+    def tokens(self, images: Tensor, layers: list[int]) -> list[Tensor]:
+        """The outputs of these blocks, counted from 1."""
+        states = self._run(images, output_hidden_states=True)["hidden_states"]
+        return [states[layer] for layer in layers]
+
+    def _run(self, images: Tensor, **wanted: bool) -> "BaseModelOutput":
+        options = self.options | wanted | self._unshuffled(images)
+        return self.hf(pixel_values=images, return_dict=True, **options)
 
     def _unshuffled(self, images: Tensor) -> dict[str, Tensor]:
         """ViT-MAE sorts its patches by random noise, even when it hides none."""

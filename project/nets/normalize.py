@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
@@ -6,6 +7,7 @@ from torch import Tensor, nn
 
 from project.core.ranks import world_size
 from project.nets.precision import Uncast
+from project.spec import DataSpec, InputSpec
 
 
 class Normalize(nn.Module):
@@ -28,6 +30,23 @@ class Normalize(nn.Module):
             if pixels.is_cpu:  # a row of them at once is eight times quicker there than three at a time
                 mean, std = (part.flatten().repeat(pixels.shape[3], 1).T[:, None] for part in (mean, std))
         return (pixels.to(mean.dtype) - mean).div_(std)
+
+    def example(self, size: tuple[int, int], as_pixels: bool) -> Tensor:
+        """Two inputs of noise: uint8 pixels, or fields of the usual scale."""
+        generator = torch.Generator().manual_seed(0)
+        noise = torch.rand(2, len(self.mean), *size, generator=generator, device="cpu").to(self.mean.device)
+        if as_pixels:
+            return (256 * noise).to(torch.uint8)
+        return self.mean.view(-1, 1, 1) + noise * self.std.view(-1, 1, 1)
+
+
+def dense_spec(net: InputSpec, data: DataSpec) -> tuple[InputSpec, bool]:
+    """For a net that takes whole inputs. Also whether those are pixels, and not fields."""
+    spec = replace(net, size=data.size, crop=None, crop_mode="center")
+    if data.mean is None and data.channels == len(net.mean):
+        return spec, True
+    mean, std = data.mean or [0.0] * data.channels, data.std or [1.0] * data.channels
+    return replace(spec, mean=tuple(mean), std=tuple(std)), False
 
 
 class Units(Uncast):

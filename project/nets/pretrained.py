@@ -24,21 +24,16 @@ def create_timm(
     """A timm model with its own weights (`True`), with those in a file, or with none (`False`)."""
     name = architecture = _plain_name(given)
     if name.startswith(("hf-hub:", "local-dir:")):
-        if given not in blueprint.timm_models:
-            blueprint.timm_models[given] = _read_timm_model(name)
+        _timm_config(
+            timm_architecture(given, blueprint)
+        )  # it may come from a checkpoint, and must name no other source
         model = blueprint.timm_models[given]
-        _timm_config(model["architecture"])  # it may come from a checkpoint, and must name no other source
         config = timm.models.PretrainedCfg(**model["config"])  # type: ignore[arg-type]
         if pretrained is not True:  # then the hub or the folder is not needed
             architecture = model["architecture"]
             sources = {"pretrained_cfg": model["config"] | {"source": None}, "checkpoint_path": None}
             options = model["arguments"] | options | sources
     else:
-        require(
-            not (options.get("features_only") and ("/" in name or expand(name).is_dir())),
-            f"model.backbone: the segmenter takes only timm encoders, and {name} names none. "
-            "Try resnet18.a1_in1k. For your own timm model, write hf-hub:OWNER/NAME or local-dir:FOLDER.",
-        )
         config = _timm_config(name)
     if size and config.fixed_input_size:
         options["img_size"] = size
@@ -57,6 +52,15 @@ def create_timm(
             if loads and (isinstance(pretrained, str) or given in blueprint.timm_models):
                 source = pretrained if isinstance(pretrained, str) else "The file of weights"
                 require_fit(loads[-1], source, name, uses_head=not options.get("features_only"))
+
+
+def timm_architecture(given: str, blueprint: Blueprint) -> str:
+    """That of a model on the hub or in a folder is read from its config, which the blueprint then holds."""
+    if not (name := _plain_name(given)).startswith(("hf-hub:", "local-dir:")):
+        return name
+    if given not in blueprint.timm_models:
+        blueprint.timm_models[given] = _read_timm_model(name)
+    return blueprint.timm_models[given]["architecture"]
 
 
 def _plain_name(name: str) -> str:

@@ -7,7 +7,8 @@ from project.core import PACKAGE
 from project.core.one_lightning import our_name
 
 OURS = """nets.backbone nets.convnet nets.normalize optim.lag optim.larc optim.losses callbacks.profile
-tasks.video.heads tasks.segmentation.backbone tasks.segmentation.deeplab"""
+tasks.video.heads tasks.segmentation.backbone tasks.segmentation.deeplab
+tasks.segmentation.patch_decoder"""
 TIMM = "resnet convnext efficientnet vision_transformer _efficientnet_blocks _features"
 FILES = {f"{PACKAGE}.{name}" for name in OURS.split()} | {f"timm.models.{name}" for name in TIMM.split()}
 LIBRARIES = ("torch.nn.modules.", "timm.layers.", "pytorch_lightning.callbacks.weight_averaging")

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,7 +6,7 @@ from torch import Tensor, nn
 from project.core.errors import UserError, require
 from project.nets import pretrained as zoo
 from project.nets.layout import channels_last
-from project.nets.normalize import Normalize
+from project.nets.normalize import Normalize, dense_spec
 from project.spec import Blueprint, DataSpec, InputSpec
 from project.tasks.segmentation.deeplab import DeepLabDecoder
 
@@ -35,15 +34,8 @@ class DenseBackbone(nn.Module):
             net, spec = source, getattr(source, "input_spec", InputSpec())
             if isinstance(pretrained, str):
                 zoo.load_weights(net, pretrained)
-        self.takes_pixels = data.mean is None and data.channels == len(spec.mean)
-        if not self.takes_pixels:
-            spec = replace(
-                spec,
-                mean=tuple(data.mean or [0.0] * data.channels),
-                std=tuple(data.std or [1.0] * data.channels),
-            )
-        self.spec = replace(spec, size=data.size, crop=None, crop_mode="center")
-        self.normalize = Normalize(spec.mean, spec.std)
+        self.spec, self.takes_pixels = dense_spec(spec, data)
+        self.normalize = Normalize(self.spec.mean, self.spec.std)
         self.net = channels_last(net)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -71,8 +63,4 @@ class DenseBackbone(nn.Module):
         return decoder.train().to(memory_format=torch.channels_last), width
 
     def example(self) -> Tensor:
-        shape, generator = (2, len(self.spec.mean), 96, 128), torch.Generator().manual_seed(0)
-        noise = torch.rand(shape, generator=generator, device="cpu").to(self.normalize.mean.device)
-        if self.takes_pixels:
-            return (256 * noise).to(torch.uint8)
-        return self.normalize.mean.view(-1, 1, 1) + noise * self.normalize.std.view(-1, 1, 1)
+        return self.normalize.example((96, 128), self.takes_pixels)

@@ -1,6 +1,8 @@
+import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -18,21 +20,33 @@ from project.core.palette import class_colours
 from project.core.roles import Roles
 from project.data.augment import coin_flips, in_chunks
 from project.data.crops import Crops
+from project.data.encoder import Encoder
 from project.data.images import IMAGES, open_image, resize, stack_pixels, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample
 from project.data.module import DataModule
+from project.data.sampler import Draw
 from project.data.sources.manifest import read_inputs
 from project.data.sources.source import choose_source
 from project.data.splits import TRAIN
+from project.data.store import CacheJob
 from project.data.survey import survey_pixels
 from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
+from project.tasks.segmentation.cache import CachedPatches, resize_mask
 from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, written
 from project.tasks.segmentation.masks import MaskFolders
 from project.tasks.segmentation.meanings import survey_classes
 from project.tasks.segmentation.source import DenseSource
 
-LAYOUTS = ("MaskFolders", "HDF5Fields", "PascalVOC", "Cityscapes", "MasksBeside")  # as they are tried
+log = logging.getLogger(__name__)
+LAYOUTS = (
+    "MaskFolders",
+    "HDF5Fields",
+    "PascalVOC",
+    "Cityscapes",
+    "MasksBeside",
+    "Polygons",
+)  # as they are tried
 
 
 class SegmentationData(DataModule):
@@ -41,6 +55,9 @@ class SegmentationData(DataModule):
     A batch of N samples is a dict. Its `input` is (N, C, H, W) uint8 pixels or float32 fields, and its
     `index` is their (N) rows. Its `target` is (N, H, W) classes, with `BLANK` where a pixel is ignored, and
     is missing in `predict`. Outside training N is 1, and `target` has the file's own `size`, (height, width).
+
+    With a cache, a batch also has `features`, (N, D, h, w). In training they take the place of `input`, and
+    `target` is (N, 4h, 4w).
 
     Args:
         source: The layout or file format and its settings, such as `MaskFolders`. Unset, it is recognised.
@@ -53,6 +70,8 @@ class SegmentationData(DataModule):
         mask_values: A class for each value or colour of the masks, or null. Unset, a legend may tell.
         augment_on: `workers` augment samples one by one; the `device` does it by the batch.
         white_level: The value that is white in images of more than 8 bits, such as 4095 for 12.
+        cache_features: While a transformer is frozen, work out each image's patch features once.
+        cache_views: Views of each training image that are cached too: mirrored, scaled and recoloured.
     """
 
     demo_name = "shapes-1"
@@ -71,6 +90,8 @@ class SegmentationData(DataModule):
         batch_size: int = 4,
         augment_on: Literal["workers", "device"] = "workers",
         white_level: int | None = None,
+        cache_features: bool = False,
+        cache_views: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(batch_size=batch_size, **kwargs)
@@ -79,6 +100,11 @@ class SegmentationData(DataModule):
             f"data.scale_range must be [least, most], from 0.05 to 20, not {scale_range}.",
         )
         require_range("data.color_jitter", color_jitter, 0, 1)
+        require_range("data.cache_views", cache_views, 0, 1000)
+        require(
+            not cache_views or flip or color_jitter or tuple(scale_range) != (1, 1),
+            "data.cache_views needs something to vary. Set data.flip, scale_range or color_jitter.",
+        )
         require(self.label_kind == "class", "A mask has a class for each pixel. Unset data.label_kind.")
         require(not self.balanced, "data.balanced needs one label a sample. Use model.class_weights.")
         self.chosen_source, self.source = source, source or MaskFolders()
@@ -89,6 +115,8 @@ class SegmentationData(DataModule):
         self.scale_range, self.flip, self.augment_on = scale_range, flip, augment_on
         self.jitter = v2.ColorJitter(color_jitter, color_jitter, color_jitter) if color_jitter else None
         self.ignore_index, self.mask_values = ignore_index, mask_values
+        self.cache_features, self.cache_views = cache_features, cache_views
+        self.cache: CachedPatches | None = None
         self.mask_classes: MaskClasses | None = None
         self._takes_declared = True  # legends and nodata tags; not for a run that was trained without them
         self.eval_batch_size = 1  # inputs differ in size, and padding would change their results
@@ -96,9 +124,10 @@ class SegmentationData(DataModule):
     def read(self, root: Path) -> Index:
         known = [getattr(project.data, name)() for name in LAYOUTS if name in dir(project.data)]
         source, read = choose_source(root, self.chosen_source, [*known, MaskFolders()])
-        is_alike = (source.kind, source.mask_values) == (self.source.kind, self.source.mask_values)
-        require(root is not self.val_root or is_alike, "data.val_root needs data.root's layout.")
-        self.source, source.white_level = source, self.white_level
+        ours, theirs = ((own.kind, own.mask_values, type(own).class_names) for own in (source, self.source))
+        require(root is not self.val_root or ours == theirs, "data.val_root needs data.root's layout.")
+        self.source, source.white_level, source.cache_dir = source, self.white_level, self.cache_dir
+        source.report_missing = self.catalogue.note_missing
         if source.kind != IMAGES:
             self._arguments["source"] = describe(source)  # so that `predict` need not guess
         return read()
@@ -155,6 +184,7 @@ class SegmentationData(DataModule):
             self._find_classes()
         by_value = {str(value): number for number, value in enumerate(model_spec.mask_values or ())}
         super().serve(replace(model_spec, aliases=by_value), input_spec)
+        self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
 
     def state_dict(self) -> dict[str, Any]:
         is_declared = bool(self.mask_classes and self.mask_classes.is_declared)
@@ -171,28 +201,58 @@ class SegmentationData(DataModule):
 
         write_shapes(folder)
 
+    def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
+        self.cache, self.loads_quickly = None, False
+        if self.cache_features and encoder is not None:
+            if self.crop_size:
+                log.info("Cached features are those of whole images, so data.crop_size is not used.")
+            self.cache, self.loads_quickly = CachedPatches(self, rows, encoder), True
+            yield self.cache.features.job()
+
     def load(self, row: int, training: bool) -> Sample:
-        image, path = self.source.load_input(self.index, row), self.index.path(row)
-        if len(image) != self.model_spec.channels:
+        if training and self.cache and (sample := self.cache.training_sample(row)):
+            return sample
+        image, target = self._read_input(row), self.labels(row, training) if self.mask_classes else None
+        size = image.shape[1], image.shape[2]
+        if target is not None and target.shape != size:
             raise UnreadableError(
-                f"{path} has {len(image)} channels; the model takes {self.model_spec.channels}."
+                f"{self.index.path(row)} is of size {size}, and its labels are of size {tuple(target.shape)}."
             )
-        size, target = (image.shape[1], image.shape[2]), None
-        if self.mask_classes:
-            mask = self.source.load_mask(self.index, row, training, self.mask_classes.in_colour)
-            if mask.shape != size:
-                raise UnreadableError(f"{path} is of size {size}, and its labels are of size {mask.shape}.")
-            target = torch.from_numpy(self.class_ids[self.mask_classes.translate(mask, path)])
-        image, smaller = self.source.downsample(image, target if training else None)
-        if self.input_spec.size:
-            image = resize(image, self.input_spec.size)
+        image, smaller = self._shrink(image, target if training else None)
         if smaller is not None:
-            target = _resize_mask(smaller, image.shape[1:])
+            target = resize_mask(smaller, image.shape[1:])
             # For the device, half as many bytes of labels travel.
             image, target = (
                 (image, target.int()) if self.augment_on == "device" else self._augment(image, target)
             )
-        return {"input": image, "target": target, "size": size}
+        features = self.cache.features.get(row) if self.cache and not training else None
+        return {"input": image, "target": target, "size": size, "features": features}
+
+    def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
+        seeds = draw.sample_seeds
+        return self.cache.training_batch(rows, seeds) if self.cache and seeds else None
+
+    def pixels(self, row: int) -> Tensor:
+        """An input as the model sees it in evaluation."""
+        return self._shrink(self._read_input(row), None)[0]
+
+    def labels(self, row: int, training: bool) -> Tensor:
+        """The model's class for each pixel of the file."""
+        assert self.mask_classes is not None
+        mask = self.source.load_mask(self.index, row, training, self.mask_classes.in_colour)
+        return torch.from_numpy(self.class_ids[self.mask_classes.translate(mask, self.index.path(row))])
+
+    def _read_input(self, row: int) -> Tensor:
+        image, wanted = self.source.load_input(self.index, row), self.model_spec.channels
+        if len(image) != wanted:
+            raise UnreadableError(
+                f"{self.index.path(row)} has {len(image)} channels; the model takes {wanted}."
+            )
+        return image
+
+    def _shrink(self, image: Tensor, target: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        image, target = self.source.downsample(image, target)
+        return resize(image, self.input_spec.size) if self.input_spec.size else image, target
 
     def _augment(self, image: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         whole = image.shape[1:]
@@ -200,13 +260,15 @@ class SegmentationData(DataModule):
         scale = max(random.uniform(*self.scale_range), height / whole[0], width / whole[1])
         rows, columns = _random_span(height / scale, whole[0]), _random_span(width / scale, whole[1])
         image = resize(image[:, rows, columns], (height, width))
-        target = _resize_mask(target[rows, columns], (height, width))
+        target = resize_mask(target[rows, columns], (height, width))
         if self.flip and random.random() < 0.5:
             image, target = image.flip(-1), target.flip(-1)
         return self.jitter(image) if self.jitter and image.dtype == torch.uint8 else image, target
 
     def augment_batch(self, batch: Batch, device: torch.device) -> Batch:
         """What `_augment` does for one sample."""
+        if "features" in batch:
+            return batch
         whole = batch.pop("shape")
         draws = torch.rand(len(whole), 3, dtype=torch.float64, device="cpu").numpy()
         sizes = np.minimum(self.crop_size or whole, whole)
@@ -225,17 +287,13 @@ class SegmentationData(DataModule):
 
     def collate(self, samples: list[Sample]) -> Batch:
         """Training samples that are smaller than the others are padded with ignored pixels."""
-        height, width = (max(sample["input"].shape[side] for sample in samples) for side in (1, 2))
-        images, targets = [], []
-        for sample in samples:
-            padding = (0, width - sample["input"].shape[2], 0, height - sample["input"].shape[1])
-            images.append(F.pad(sample["input"], padding, "replicate") if any(padding) else sample["input"])
-            if sample["target"] is not None:
-                targets.append(F.pad(sample["target"], padding, value=BLANK))
-        batch = {"input": stack_pixels(images), "size": samples[0]["size"]}
-        if self.augment_on == "device":
+        batch: Batch = {}
+        for key in ("input", "features", "target"):
+            if parts := [sample[key] for sample in samples if sample.get(key) is not None]:
+                batch[key] = (stack_pixels if key != "target" else torch.stack)(_padded(parts))
+        if "input" in batch and self.augment_on == "device":
             batch["shape"] = np.array([sample["input"].shape[1:] for sample in samples])
-        return batch | ({"target": torch.stack(targets)} if targets else {})
+        return batch | ({"size": samples[0]["size"]} if "input" in batch else {})
 
     def inspect(self, row: int) -> tuple[dict[str, float], Tensor]:
         """The image is tinted with its classes' colours, which shows whether the mask is aligned."""
@@ -244,7 +302,7 @@ class SegmentationData(DataModule):
             sample["input"], sample["target"] = self._augment(sample["input"], sample["target"].long())
         image = sample["input"]
         if image.dtype == torch.uint8:
-            labels = _resize_mask(sample["target"], image.shape[1:])
+            labels = resize_mask(sample["target"], image.shape[1:])
             colours = torch.from_numpy(class_colours(len(self.model_spec.classes)))[labels]
             image = image // 2 + colours.permute(2, 0, 1) // 2
         return dict(zip(("height", "width"), sample["size"], strict=True)), image
@@ -256,7 +314,9 @@ def _random_span(length: float, within: int) -> slice:
     return slice(start, start + steps)
 
 
-def _resize_mask(mask: Tensor, size: Sequence[int]) -> Tensor:
-    if mask.shape == tuple(size):
-        return mask
-    return F.interpolate(mask[None, None].float(), tuple(size), mode="nearest-exact")[0, 0].long()
+def _padded(parts: list[Tensor]) -> list[Tensor]:
+    """To the size of the largest: (C, H, W) maps with their own edges, and (H, W) masks with `BLANK`."""
+    height, width = (max(part.shape[side] for part in parts) for side in (-2, -1))
+    pad = partial(F.pad, value=BLANK) if parts[0].ndim == 2 else partial(F.pad, mode="replicate")
+    margins = [(0, width - part.shape[-1], 0, height - part.shape[-2]) for part in parts]
+    return [pad(part, own) if any(own) else part for part, own in zip(parts, margins, strict=True)]

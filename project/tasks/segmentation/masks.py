@@ -50,10 +50,10 @@ class MaskFolders(DenseSource):
         folders, top = self._folders(root), unwrapped(root)
         require(
             folders,
-            f"{top} has no folders of images and masks. Its folders are: "
-            f"{some([child.name for child in subfolders(top)], 10) or 'none'}. If one holds the data set, "
-            "make it data.root. Otherwise set --data.source MaskFolders --data.source.images FOLDER "
-            "--data.source.masks FOLDER; or, for masks among their images, --data.source MasksBeside "
+            f"{top} has no folders of images and masks, and no polygons of COCO, YOLO or LabelMe. Its "
+            f"folders are: {some([child.name for child in subfolders(top)], 10) or 'none'}. If one holds the "
+            "data set, make it data.root. Otherwise set --data.source MaskFolders --data.source.images "
+            "FOLDER --data.source.masks FOLDER; or, for masks among their images, --data.source MasksBeside "
             "--data.source.mask_suffix SUFFIX.",
         )
         return self._pair(root, folders)

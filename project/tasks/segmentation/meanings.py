@@ -35,6 +35,13 @@ def survey_classes(
     note_unreadable: Callable[[int, str], None],
 ) -> Survey:
     """Without `takes_declared`, legends and nodata tags count for nothing."""
+    if (names := source.class_names(index)) is not None:
+        # The usual 255 is no mark here, but may be the number of a class.
+        own: MaskValues = {str(n): None if n == ignored != 255 else name for n, name in enumerate(names)}
+        survey = Survey(source, index, False, note_unreadable)
+        classes = MaskClasses.mapped({str(BLANK): None} | (mapping or own), None, None)
+        survey.classify(classes, index, note_unreadable)
+        return survey
     tables = list(dict.fromkeys(path for root in index.roots for path in legend_files(root)))
     mapped = MaskClasses.mapped(mapping, _listed(index.roots), ignored) if mapping else None
     survey = Survey(source, index, bool(mapped and mapped.in_colour), note_unreadable)

@@ -11,18 +11,18 @@ from torchmetrics import Metric
 
 from project.core.errors import require, require_range
 from project.models import Accuracy, Classes, Confusion, Roles, Row, Task, mask_image
-from project.nets import DenseBackbone, tiled
+from project.nets import DenseBackbone, PatchBackbone, PatchDecoder, follow_edges, tiled
 from project.optim import ClassWeights, PixelLoss
 from project.spec import BLANK, Batch, DataSpec, InputSpec
 
 
 class Segmenter(Task):
-    """A class for each pixel, from DeepLabv3+ or from your own network.
+    """A class for each pixel, from DeepLabv3+, from a vision transformer's patches, or from your own network.
 
     Args:
-        backbone: A timm encoder's name; or a module from images to one map of features, of any size.
+        backbone: A timm encoder or a vision transformer, by name; or a module from images to one map.
         pretrained: `true` downloads the encoder's weights, a path reads them, `false` starts from none.
-        output_stride: How much smaller the encoder's last map is. 8 is finer, and several times slower.
+        output_stride: How much smaller DeepLab's last map is. 8 is finer, and several times slower.
         decoder: How DeepLab enlarges its maps.
         loss: `weighted` is Σ w·CE; `weighted_mean` divides it by the number of pixels whose w is not 0.
         class_weights: A pixel's w by its class: `balanced`, a number for each class, or numbers by name.
@@ -32,16 +32,22 @@ class Segmenter(Task):
         focal_gamma: The focal loss's γ.
         focal_alpha: The focal loss's α.
         tile: An image with a longer side is evaluated in tiles of this size.
+        layers: The transformer's blocks whose features are used, from 1. Unset, an early one and the last.
+        refine: Outside training, so many rounds move the classes' borders to the edges in the image.
     """
 
     monitor = "val/miou"
     drawn_by = "MaskPictures"
+    backbone: DenseBackbone | PatchBackbone
+    decoder: nn.Module
     predicts_pictures = True
     skips_no_weight = True  # `step` uses every layer that `build` makes, so DDP need not look for others
     free_axes: ClassVar = {0: "batch", 2: "height", 3: "width"}
     argument_roles: ClassVar[Roles] = {
         "pretrained": ["path"],
-        **dict.fromkeys(("class_weights", "pixels_per_class", "loss_scale", "tile"), ("adjustable",)),
+        **dict.fromkeys(
+            ("class_weights", "pixels_per_class", "loss_scale", "tile", "refine"), ("adjustable",)
+        ),
     }
 
     def __init__(
@@ -58,10 +64,13 @@ class Segmenter(Task):
         focal_gamma: float = 2.0,
         focal_alpha: float = 1.0,
         tile: int = 1280,
+        layers: list[int] | None = None,
+        refine: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_range("model.tile", tile, 32)
+        require_range("model.refine", refine, 0, 100)
         require(
             not (class_weights and pixels_per_class), "Set model.class_weights or pixels_per_class, not both."
         )
@@ -69,34 +78,55 @@ class Segmenter(Task):
         self.pixel_loss = PixelLoss(loss, pixels_per_class, dice, loss_scale, focal_gamma, focal_alpha)
         self.loss_names = self.pixel_loss.names
         # The net depends on the data, so `build` makes it.
-        self.make_backbone = partial(DenseBackbone, backbone, output_stride=output_stride)
         self.make_objective = partial(Classes, weights=class_weights)
-        self.pretrained, self.transposed, self.tile = pretrained, decoder == "transposed", tile
+        self.source, self.pretrained, self.layers = backbone, pretrained, layers
+        self.output_stride, self.transposed = output_stride, decoder == "transposed"
+        self.tile, self.refine = tile, refine
 
     def build(self, data: DataSpec) -> InputSpec:
         """Make the net for this data's classes, and tell the loaders how to prepare its images."""
         require(data.dense and not data.window, "Segmenter needs masks. Use it with SegmentationData.")
-        pretrained = not self.skip_download and self.pretrained
-        self.backbone = self.make_backbone(pretrained, data, blueprint=self.blueprint)
-        self.decoder, width = self.backbone.create_decoder(self.transposed)
+        source, pretrained = self.source, not self.skip_download and self.pretrained
+        if isinstance(source, str) and PatchBackbone.takes(source, self.blueprint):
+            self.backbone = PatchBackbone(source, pretrained, data, self.layers, self.tile, self.blueprint)
+            self.decoder, width = PatchDecoder(self.backbone.width), PatchDecoder.width
+        else:
+            require(not self.layers, "model.layers is for vision transformers. Unset it.")
+            self.backbone = DenseBackbone(source, pretrained, data, self.output_stride, self.blueprint)
+            self.decoder, width = self.backbone.create_decoder(self.transposed)
+        require(self.backbone.takes_pixels or not self.refine, "Only photos have edges. Set model.refine 0.")
         self.objective = self.make_objective(data)
         self.classifier = nn.Conv2d(width, self.objective.width, 1)
         return self.backbone.spec
 
-    def forward(self, images: Tensor) -> Tensor:
-        """From (B, C, H, W) pixels or fields to (B, K, H, W) logits."""
-        logits = self.classifier(self.decoder(*self.backbone(images)))
+    def forward(self, images: Tensor, features: Tensor | None = None) -> Tensor:
+        """From (B, C, H, W) pixels or fields, and perhaps their cached features, to (B, K, H, W) logits."""
+        logits = self.classify(self.backbone(images) if features is None else features)
+        if self.refine and not self.training:
+            logits = follow_edges(logits, images, self.refine)
         return F.interpolate(logits, images.shape[-2:], mode="bilinear")
+
+    def classify(self, maps: Tensor | tuple[Tensor, ...]) -> Tensor:
+        """From the backbone's output to logits that are coarser than the image."""
+        return self.classifier(self.decoder(maps) if isinstance(maps, Tensor) else self.decoder(*maps))
 
     def step(self, batch: Batch) -> dict[str, Any]:
         """`input` is (B, C, H, W). `target` is (B, H, W) class numbers, and `BLANK` where there is none."""
-        logits = self(batch["input"]) if self.training else self.infer(batch)
+        if not self.training:
+            logits = self.infer(batch)
+        elif "features" in batch:  # they stand in for the input, and their target is smaller
+            logits = self.classify(batch["features"]).contiguous()
+            logits = F.interpolate(logits, batch["target"].shape[-2:], mode="bilinear")
+        else:
+            logits = self(batch["input"])
         class_weights = self.objective.weights_for(batch["target"])
         return {**self.pixel_loss(logits, batch["target"], class_weights, self.training), "logits": logits}
 
     def infer(self, batch: Batch) -> Tensor:
         """Logits at the image's original size. In evaluation a batch is one image."""
         size = batch["size"]
+        if "features" in batch:
+            return F.interpolate(self(batch["input"], batch["features"]).float(), size, mode="bilinear")
         shape = (len(batch["input"]), len(self.data_spec.classes), *size)
         logits = torch.empty(shape, dtype=torch.float32, device=self.device)
         for rows, columns, part in tiled(self, batch["input"], self.tile, size):
@@ -128,6 +158,11 @@ class Segmenter(Task):
 
     def example_input(self) -> Tensor:
         return self.backbone.example()
+
+    def frozen_encoder(self) -> nn.Module | None:
+        """A transformer that never changes is run once, and its patch features are cached."""
+        is_still = isinstance(self.backbone, PatchBackbone) and self.freezing.holds_for_good(self.backbone)
+        return self.backbone if is_still else None
 
     # Only for ordinary loaders, which say less about their samples than SegmentationData does.
 

@@ -25,8 +25,8 @@ class MaskPictures(Pictures):
     def on_train_batch_end(
         self, trainer: pl.Trainer, model: pl.LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        # References only: nothing leaves the device until it is drawn.
-        self._newest_batch = (batch["input"], batch["target"], outputs["logits"])
+        if "input" in batch:  # not so with cached features. Nothing leaves the device until it is drawn.
+            self._newest_batch = (batch["input"], batch["target"], outputs["logits"])
 
     def on_validation_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         newest, self._newest_batch = self._newest_batch, None

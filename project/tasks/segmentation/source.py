@@ -1,11 +1,14 @@
 """What the segmenter's data module asks of a layout or file format."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
 from torch import Tensor
 
+from project.core.errors import complain
+from project.core.files import default_cache_dir
 from project.data.images import IMAGES, read_image
 from project.data.index import Index, Rows
 from project.data.sources.source import Source
@@ -22,7 +25,10 @@ class DenseSource(Source):
     kind = IMAGES
     surveyed = 1000  # masks that are read to find the classes and their frequencies
     masks_as_stored = False
-    white_level: int | None = None  # the data module's
+    # These three are the data module's.
+    white_level: int | None = None
+    cache_dir: Path = default_cache_dir()
+    report_missing: Callable[[str], None] = staticmethod(complain)  # hears of each sample that is left out
     mask_values: ClassVar[MaskValues | None] = None  # the default of `data.mask_values`
 
     def load_input(self, index: Index, row: int) -> Tensor:
@@ -32,6 +38,10 @@ class DenseSource(Source):
     def load_mask(self, index: Index, row: int, training: bool = False, colours: bool = False) -> Mask:
         """(H, W). With `colours`, a palette's colours are wanted instead of its indices."""
         return read_mask(_mask_path(index, row), index.path(row), self.masks_as_stored, colours)
+
+    def class_names(self, index: Index) -> list[str] | None:
+        """Of the masks' values from 0, if the source itself knows them. `BLANK` then marks no class."""
+        return None
 
     def load_palette(self, index: Index, row: int) -> Mask | None:
         """The packed colour of each of a mask's values, if it has a palette."""
