@@ -10,6 +10,7 @@ model:
     freeze: true
     dropout: 0.2
     label_smoothing: 0.1
+    familiarity: true  # checkpoints keep what predict --unknown true needs
     optimizer:
       class_path: torch.optim.AdamW
       init_args:

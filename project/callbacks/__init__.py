@@ -26,5 +26,6 @@ if TYPE_CHECKING:
     from project.tasks.segmentation.plots import MaskPictures as MaskPictures
     from project.tasks.video.plots import TimelinePictures as TimelinePictures
     from project.tasks.video.watch import TimelineFiles as TimelineFiles
+    from project.tools.familiarity import Familiarity as Familiarity
 else:
     __getattr__, __dir__ = export_lazily(__name__)

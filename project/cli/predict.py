@@ -1,6 +1,7 @@
 """Label new files, or run predict_step."""
 
 import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from project.cli.arguments import ConfigParser, Request
@@ -12,6 +13,7 @@ from project.core.sweep import best_checkpoints
 if TYPE_CHECKING:
     import pytorch_lightning as pl
 
+    from project.core.protocols import Checkpoint
     from project.engine.load import Loaded
     from project.tools.predictions import PredictionWriter
 
@@ -28,6 +30,7 @@ parser.add_path("--input", "a file, a folder or a CSV file")
 parser.add_path("--output", "where the predictions are written")
 parser.add_argument("--top_k", type=int, default=1, metavar="K", help="classes to write for each sample")
 parser.add_argument("--tta", type=true_or_false, metavar="true", help="average over several views")
+parser.add_argument("--unknown", type=true_or_false, metavar="true", help="give strange inputs no label")
 parser.add_path("--explain", "draw what the model looked at", "FOLDER")
 parser.add_argument("--timeline", type=true_or_false, metavar="true", help="write segments")
 parser.add_argument("--clip_seconds", type=float, metavar="S", help="the sliding window")
@@ -38,7 +41,6 @@ parser.add_path("--watch", "write each timeline as a picture and WebVTT", "FOLDE
 def run(request: Request) -> None:
     from project.callbacks.bars import BatchBar
     from project.cli.inputs import load_for
-    from project.core.checkpoint import read_checkpoint, trusting
     from project.data.module import DataModule
     from project.data.sampler import Sharding
     from project.models.task import Task
@@ -58,10 +60,15 @@ def run(request: Request) -> None:
         from project.tools.tta import average_views
 
         require(request.ckpt_path, "--tta takes its views from a training run. Name one with --ckpt_path.")
-        paths = best_checkpoints(request.ckpt_path) or [expand(str(request.ckpt_path))]
-        with trusting(request.trust):
-            for member, path in zip(members_of(loaded.model), paths, strict=True):
-                average_views(as_task(member, "--tta"), read_checkpoint(path), request.trust)
+        for member, checkpoint in zip(members_of(loaded.model), _checkpoints(request), strict=True):
+            average_views(as_task(member, "--tta"), checkpoint, request.trust)
+    if request.unknown:
+        from project.tools.unknown import mark_unknown
+
+        require(
+            request.ckpt_path, "--unknown compares with a run's training data. Name one with --ckpt_path."
+        )
+        mark_unknown(as_task(loaded.model, "--unknown"), _checkpoints(request))
     callbacks: list[pl.Callback] = [BatchBar()]
     if request.explain:
         from project.tools.explain import Explainer
@@ -84,6 +91,16 @@ def run(request: Request) -> None:
         _report(writer, len(loaded.data.index))
     else:
         _save_outputs(loaded, callbacks, request.output or "predictions.pt")
+
+
+def _checkpoints(request: Request) -> Iterator["Checkpoint"]:
+    """That of the run, or those of a sweep's best runs."""
+    from project.core.checkpoint import read_checkpoint, trusting
+
+    for path in best_checkpoints(request.ckpt_path) or [expand(str(request.ckpt_path))]:
+        with trusting(request.trust):
+            checkpoint = read_checkpoint(path)
+        yield checkpoint
 
 
 def _report(writer: "PredictionWriter", inputs: int) -> None:

@@ -38,17 +38,18 @@ class Task(Recorded, pl.LightningModule):
         classes: Their names or their number, for loaders that cannot tell them. A `DataModule` can.
         layer_decay: Each of the backbone's layers learns at this share of the rate of the one after it.
         calibrate: Fit a temperature, or for tags thresholds, at each validation, for use in prediction.
+        familiarity: Keep up to 3 MB of training features in checkpoints, for `predict --unknown true`.
     """
 
     monitor = Classes.monitor  # what the best checkpoint is best at; unless you set it, the objective's
     loss_names: tuple[str, ...] = ("loss",)  # the keys of `step`'s result that are logged as losses
     argument_roles: ClassVar[Roles] = dict.fromkeys(
-        ("optimizer", "backbone_lr_scale", "pretrained", "dropout", "label_smoothing", "calibrate"),
-        ("adjustable",),
-    )
+        ("optimizer", "backbone_lr_scale", "pretrained", "dropout", "label_smoothing"), ("adjustable",)
+    ) | {"calibrate": ["adjustable"], "familiarity": ["adjustable", "training"]}
     adjustable: tuple[str, ...] = ()  # short for that role
     drawn_by: str | type[pl.Callback] = "Pictures"  # a `Pictures` class, or the name of one of ours
     class_layer = "classifier"  # the part whose outputs are the classes
+    feature_layer: str | None = None  # the part whose input familiarity compares, if not the class layer
     predicts_pictures = False  # `rows` holds images, so predictions fill a folder
     free_axes: ClassVar = {0: "batch"}  # those of `forward`'s input that an exported model leaves open
     needs_training = True  # a net that comes with its own classes can predict without a checkpoint
@@ -70,13 +71,18 @@ class Task(Recorded, pl.LightningModule):
         classes: list[str] | int | None = None,
         layer_decay: float = 1.0,
         calibrate: bool = False,
+        familiarity: bool = False,
     ) -> None:
         super().__init__()
         self.optimizer_settings = OptimizerSettings(optimizer, no_decay, backbone_lr_scale, layer_decay)
         self.freezing = Freezing(freeze, unfreeze_at_epoch)
         self.scorekeeper, self.blueprint, self._has_seen_pixels = Scorekeeper(), Blueprint(), False
         helpers = [self.freezing, self.optimizer_settings, self.scorekeeper]
-        self._keeper = Keeper(self, classes, helpers + ([Calibration(self.class_layer)] if calibrate else []))
+        if calibrate:
+            helpers.append(Calibration(self.class_layer))
+        if familiarity and hasattr(exported, "Familiarity"):  # its file may have been deleted
+            helpers.append(exported.Familiarity())
+        self._keeper = Keeper(self, classes, helpers)
 
     # What a task defines, or may replace.
 
