@@ -17,16 +17,18 @@ from torch.utils.data import default_collate
 from torchvision.transforms.v2.functional import pad
 
 from project.core.errors import UnreadableError, UserError, import_extra, require
-from project.core.files import open_content
+from project.core.files import open_content, writing
 from project.data.depth import FULL, Depth, scaled
 from project.data.folders import FileKind
 from project.data.formats import MAGIC_WITHIN, why_no_image
+from project.data.held import Held
 from project.data.tiff import open_tiff
 from project.spec import InputSpec
 
 MAX_PIXELS = 250_000_000  # above the 200 million of the largest phone cameras
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 HEIC_SUFFIXES = frozenset({".heic", ".heif"})
+HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc")
 SUFFIXES = ".jpg .jpeg .jpe .jfif .mpo .png .gif .bmp .tif .tiff .webp .avif .ppm .pgm .pbm"
 IMAGES = FileKind("images", frozenset(SUFFIXES.split()) | HEIC_SUFFIXES)
 # Only these are tried: some of Pillow's other readers start outside programs.
@@ -75,26 +77,23 @@ def enable_heic() -> None:
 
 @contextmanager
 def open_image(
-    source: Path | bytes, name: object = None, white_level: int | None = None
+    source: Path | bytes | Held, name: object = None, white_level: int | None = None
 ) -> Iterator[ImageFile]:
-    """Open a file, or the bytes of one. Failing to decode it within the block raises `UnreadableError`."""
-    name = str(name or (source if isinstance(source, Path) else "An image"))
+    """Open a file, or an image in memory. Failing to decode it within the block raises `UnreadableError`."""
+    name, start = str(name or ("An image" if isinstance(source, bytes) else source)), b""
     try:
-        with open_content(source) if isinstance(source, Path) else io.BytesIO(source) as file:
-            if (start := file.read(MAGIC_WITHIN))[4:12] in (
-                b"ftypheic",
-                b"ftypheix",
-                b"ftypmif1",
-                b"ftyphevc",
-            ):
+        content = _as_image(source.sample, white_level) if isinstance(source, Held) else source
+        if isinstance(content, Image.Image):
+            yield _of_bearable_size(content, white_level, name)
+            return
+        with open_content(content) if isinstance(content, Path) else io.BytesIO(content) as file:
+            if (start := file.read(MAGIC_WITHIN))[4:12] in HEIC_BRANDS:
                 enable_heic()
             Image.init()
             formats = [kind for kind in FORMATS if kind in Image.OPEN]
             is_tiff = start[:4] in TiffImagePlugin.PREFIXES
             image = open_tiff(file, MAX_PIXELS) if is_tiff else Image.open(file, formats=formats)
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield ImageFile(image, white_level, name)
+            yield _of_bearable_size(image, white_level, name)
     except UserError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -106,8 +105,18 @@ def open_image(
         raise UnreadableError(f"{name} cannot be read: {reason}.") from error
 
 
-def read_image(source: str | Path | bytes, white_level: int | None = None) -> Tensor:
+def _of_bearable_size(image: Image.Image, white_level: int | None, name: str) -> ImageFile:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return ImageFile(image, white_level, name)
+
+
+def read_image(source: str | Path | bytes | Held, white_level: int | None = None) -> Tensor:
     """A file's upright pixels at their own size: (3, H, W) uint8. A bad file raises `UnreadableError`."""
+    if isinstance(source, Held) and isinstance(array := source.sample, np.ndarray):
+        is_ready = array.dtype == np.uint8 and array.shape[2:] == (3,) and 0 < array.size <= 3 * MAX_PIXELS
+        if is_ready:  # the way through Pillow takes three copies
+            return torch.from_numpy(np.array(array, order="C")).permute(2, 0, 1)
     with open_image(Path(source) if isinstance(source, str) else source, white_level=white_level) as opened:
         return to_tensor(opened.rgb())
 
@@ -204,23 +213,31 @@ def evaluation_view(image: Image.Image, spec: InputSpec) -> Tensor:
 def write_image(sample: object, stem: Path, white_level: int | None = None) -> Path:
     """Save an encoded file's bytes, a PIL image, an (H, W[, C]) array or a (C, H, W) tensor, without loss."""
     path = stem.with_suffix(".ppm")  # files are told by their content
+    if isinstance(content := _as_image(sample, white_level), bytes):
+        path.write_bytes(content)
+        return path
+    with open_image(Held(stem.name, content), white_level=white_level) as opened:
+        image = opened.rgb()
+    with writing(path):
+        image.save(path)
+    return path
+
+
+def _as_image(sample: object, white_level: int | None) -> Image.Image | bytes:
     if isinstance(sample, Image.Image) and (depth := Depth(sample)).has_deep_colour and depth.file:
         depth.file.seek(0)
-        sample = depth.file.read()  # Pillow would load half of each value
+        return depth.file.read()  # Pillow would load half of each value
     if isinstance(sample, bytes | bytearray):
-        path.write_bytes(sample)
-        return path
+        return bytes(sample)
     if isinstance(sample, Tensor):
         sample = to_array(sample.movedim(0, -1) if sample.ndim == 3 else sample)
     if isinstance(sample, np.ndarray):
-        sample = _from_array(sample, white_level)
+        return _from_array(sample, white_level)
     if not isinstance(sample, Image.Image):
         raise UserError(f"An image is a path, bytes, a PIL image or an array, not a {type(sample).__name__}.")
-    try:
-        ImageFile(sample, white_level).rgb().save(path)
-    except (OSError, ValueError) as error:
-        raise UnreadableError(f"An image cannot be read: {error}.") from error
-    return path
+    if not sample.width * sample.height:
+        raise UserError("An image has no pixels.")
+    return sample
 
 
 def _from_array(values: NDArray[np.generic], white_level: int | None) -> Image.Image:

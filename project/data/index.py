@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from project.core.errors import UserError
 from project.core.text import describe_values, natural_order, tag_separator
+from project.data.held import HELD, Held
 from project.spec import BLANK
 
 if TYPE_CHECKING:
@@ -88,6 +89,12 @@ class Index:
             values=values,
         )
 
+    @classmethod
+    def holding(cls, held: Held) -> "Index":
+        """Of one sample in memory."""
+        index = cls.of(Path(), [held.name], written=np.array([os.fsencode(held.name)]))
+        return replace(index, columns=index.columns | {HELD: _as_array([held])})
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -107,7 +114,14 @@ class Index:
         return os.fsdecode(self.names[row])
 
     def path(self, row: int) -> Path:
-        return self.folder(row) / self.name(row)
+        """A sample's file. One that `Predictor` holds in memory is written now."""
+        content = self.content(row)
+        return content.path if isinstance(content, Held) else content
+
+    def content(self, row: int) -> Path | Held:
+        """For the readers that take a sample in memory as well as a file."""
+        held = self.columns[HELD][row] if HELD in self.columns else None
+        return held or self.folder(row) / self.name(row)
 
     def folder(self, row: int) -> Path:
         """Where a sample's name starts."""

@@ -23,6 +23,7 @@ from project.data.delivery import Delivery
 from project.data.encoder import Encoder
 from project.data.fill import FillCaches
 from project.data.folders import content_digest
+from project.data.held import Held
 from project.data.index import STAGE_SPLITS, Index, Rows
 from project.data.loader import Sample, stack
 from project.data.record import label_hashes
@@ -152,6 +153,10 @@ class DataModule(Recorded, pl.LightningDataModule):
     def write_input(self, sample: object, stem: Path) -> Path:
         """Write a sample that `Predictor` was given in memory as a file that `read_inputs` can list."""
         raise UserError(f"{type(self).__name__} takes paths, not a {type(sample).__name__}.")
+
+    def hold_input(self, held: Held) -> Index | None:
+        """In place of those two, list a sample that stays in memory. With None, it is written and read."""
+        return None
 
     def make_spec(self) -> DataSpec:
         counts = self.count_classes(self.index.rows("train")).tolist()

@@ -16,6 +16,7 @@ from project.core.roles import Roles
 from project.data.augment import Augment, apply_augment, crops_at_random, takes_whole_picture
 from project.data.encoder import Encoder
 from project.data.folders import suffix_of
+from project.data.held import Held
 from project.data.images import (
     HEIC_SUFFIXES,
     IMAGES,
@@ -144,6 +145,12 @@ class ImageData(DataModule):
     def write_input(self, sample: object, stem: Path) -> Path:
         return write_image(sample, stem, self.white_level)
 
+    def hold_input(self, held: Held) -> Index | None:
+        if self.chosen_source and type(self.chosen_source).open is not Source.open:
+            return None  # it may recognise the file, and read it in a way of its own
+        self.source = Source()
+        return Index.holding(held)
+
     def configured_spec(self) -> dict[str, Any]:
         return {"size": self.size, "whole_picture": self.whole_picture}
 
@@ -180,7 +187,9 @@ class ImageData(DataModule):
 
     def open(self, row: int) -> AbstractContextManager[ImageFile]:
         """A sample's file, not yet decoded. It has the upright image's `width` and `height`."""
-        return open_image(self.source.open(self.index, row), self.index.path(row), self.white_level)
+        named = self.index.content(row)
+        content = named if isinstance(named, Held) else self.source.open(self.index, row)
+        return open_image(content, named, self.white_level)
 
     def digest(self, row: int) -> bytes | None:
         content = self.source.open(self.index, row)

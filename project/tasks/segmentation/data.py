@@ -21,6 +21,7 @@ from project.core.roles import Roles
 from project.data.augment import coin_flips, in_chunks
 from project.data.crops import Crops
 from project.data.encoder import Encoder
+from project.data.held import Held
 from project.data.images import IMAGES, open_image, resize, stack_pixels, write_image
 from project.data.index import Index, Rows
 from project.data.loader import Sample
@@ -140,6 +141,9 @@ class SegmentationData(DataModule):
             return super().write_input(sample, stem)
         return write_image(sample, stem, self.white_level)
 
+    def hold_input(self, held: Held) -> Index | None:
+        return Index.holding(held) if self.source.kind == IMAGES else None
+
     def default_input_spec(self) -> InputSpec:
         return InputSpec(self.size, None)
 
@@ -246,7 +250,7 @@ class SegmentationData(DataModule):
         image, wanted = self.source.load_input(self.index, row), self.model_spec.channels
         if len(image) != wanted:
             raise UnreadableError(
-                f"{self.index.path(row)} has {len(image)} channels; the model takes {wanted}."
+                f"{self.index.content(row)} has {len(image)} channels; the model takes {wanted}."
             )
         return image
 

@@ -33,7 +33,7 @@ class DenseSource(Source):
 
     def load_input(self, index: Index, row: int) -> Tensor:
         """(C, H, W): uint8 pixels, or float32 fields."""
-        return read_image(index.path(row), self.white_level)
+        return read_image(index.content(row), self.white_level)
 
     def load_mask(self, index: Index, row: int, training: bool = False, colours: bool = False) -> Mask:
         """(H, W). With `colours`, a palette's colours are wanted instead of its indices."""

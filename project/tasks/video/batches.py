@@ -54,7 +54,7 @@ class StepLoader:
         if row in self._arrays:
             return self._arrays[row]
         videos, spec = self.videos, self.input_spec
-        path, is_array = videos.index.path(row), videos.is_array(row)
+        path, is_array = videos.index.content(row), videos.is_array(row)
         if is_array != self.model_spec.encoded:
             raise UnreadableError(f"{path}: this model takes {'videos' if is_array else '.npy features'}.")
         steps = Steps(path, videos.timing(row, spec.fps or 1), spec, videos.white_level)

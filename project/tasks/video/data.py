@@ -1,8 +1,9 @@
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from project.core.roles import Roles
 from project.core.text import plain_label
 from project.data import formats
 from project.data.encoder import Encoder
+from project.data.held import Held
 from project.data.index import Index, Rows
 from project.data.loader import Sample
 from project.data.module import DataModule
@@ -30,7 +32,12 @@ from project.tasks.video.sampling import StepSampler
 from project.tasks.video.segments import SegmentTable
 from project.tasks.video.step_labels import StepLabelFiles
 from project.tasks.video.steps import VIDEOS, Steps
-from project.tasks.video.videos import Videos, cached_timings, write_array
+from project.tasks.video.videos import Videos, as_array, cached_timings, write_array
+
+if TYPE_CHECKING:
+    from project.tasks.video.live import Live
+
+log = logging.getLogger(__name__)
 
 
 class VideoData(DataModule):
@@ -121,7 +128,7 @@ class VideoData(DataModule):
         self.sampler = StepSampler(window, time_crop, speeds)
         self.timings: Entries | None = None
         self._windows: Rows | None = None
-        self._in_memory: dict[Path, float | None] = {}  # replaced and never changed, since copies share it
+        self._in_memory: dict[Path | Held, float | None] = {}  # never changed in place, since copies share it
         self.eval_batch_size = 1  # videos are scored whole, and each by itself
 
     @property
@@ -173,9 +180,23 @@ class VideoData(DataModule):
             stem.with_suffix(".mp4").write_bytes(sample)  # FFmpeg tells the container by its content
             return stem.with_suffix(".mp4")
         require_range("fps", self.input_fps, 0.001, 10000)
-        path = write_array(sample, stem, self.transposed, self.white_level)
+        path = write_array(as_array(sample), stem, self.transposed, self.white_level)
         self._in_memory = self._in_memory | {path: self.input_fps}
         return path
+
+    def hold_input(self, held: Held) -> Index | None:
+        if not isinstance(held.sample, bytes | bytearray):
+            as_array(held.sample)
+            self._in_memory = self._in_memory | {held: self.input_fps}
+        return Index.holding(held)
+
+    def live(self, models: Sequence[object], fps: float) -> "Live":
+        """For `Predictor.live`."""
+        from project.tasks.video.live import Live
+
+        if type(self).load is not VideoData.load:
+            log.warning(f"live does not call {type(self).__name__}.load. Make its changes before you push.")
+        return Live(models, fps, self.white_level)
 
     def configured_spec(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("size", "whole_picture", "fps", "window")}

@@ -1,11 +1,12 @@
 """Decoding video files: frames by their timestamps, upright, and scaled only if they are wanted."""
 
+import io
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from project.core.errors import UnreadableError
 from project.core.files import open_content
 from project.data.formats import by_name
+from project.data.held import Held
 from project.data.images import MAX_PIXELS
 from project.tasks.video import hdr
 
@@ -38,11 +40,11 @@ _open = partial(av.open, metadata_errors="ignore") if int(av.__version__.split("
 
 
 @contextmanager
-def _opened(path: Path, **codec_options: str) -> Iterator[tuple[Any, Any]]:
+def _opened(path: Path | Held, **codec_options: str) -> Iterator[tuple[Any, Any]]:
     """The container and its image stream. Failing within the block raises `UnreadableError`."""
     try:
         with (
-            open_content(path) as file,
+            io.BytesIO(cast(bytes, path.sample)) if isinstance(path, Held) else open_content(path) as file,
             _open(file, "r", options=codec_options, container_options=dict(SAFE_OPTIONS)) as container,
         ):
             streams = [s for s in container.streams.video if not s.disposition & s.disposition.attached_pic]
@@ -66,7 +68,7 @@ def _opened(path: Path, **codec_options: str) -> Iterator[tuple[Any, Any]]:
         ) from error
 
 
-def read_timing(path: Path) -> Timing:
+def read_timing(path: Path | Held) -> Timing:
     """From the packets, without decoding them. A header's frame count and rate may be absent or wrong."""
     with _opened(path, skip_frame="nokey") as (container, stream):  # FFmpeg would decode a dozen, to probe
         packets, file_end = [], 0.0
@@ -124,7 +126,11 @@ def frames_shown(starts: NDArray[np.float64], times: NDArray[np.float64]) -> NDA
 
 
 def read_frames(
-    path: Path, timing: Timing, times: NDArray[np.float64], size: SizeRule, interpolation: str = "bilinear"
+    path: Path | Held,
+    timing: Timing,
+    times: NDArray[np.float64],
+    size: SizeRule,
+    interpolation: str = "bilinear",
 ) -> Iterator[NDArray[np.uint8]]:
     """The (H, W, 3) frames on screen at the ascending `times`."""
     numbers, repeats = np.unique(frames_shown(timing[:-1, 0], times), return_counts=True)

@@ -45,6 +45,7 @@ class VideoClassifier(Task):
     """
 
     drawn_by = "TimelinePictures"
+    feature_layer = "scaler"  # familiarity compares the mean of what goes into it
     skips_no_weight = True  # `step` uses every layer that `build` makes, so DDP need not look for others
     free_axes: ClassVar = {0: "batch", 1: "time"}
     argument_roles: ClassVar[Roles] = {

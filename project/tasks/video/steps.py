@@ -1,10 +1,11 @@
 """A video as the steps that a model sees: frames or clips at a fixed rate, from a file or a frame folder."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,15 +16,15 @@ from project.core.errors import UnreadableError
 from project.core.seeds import reseed
 from project.data.augment import SPARE, apply_augment, takes_whole_picture
 from project.data.folders import FileKind, suffix_of
+from project.data.held import Held
 from project.data.images import (
     IMAGES,
     centre,
     covering_size,
     fitted_size,
-    open_image,
+    read_image,
     resize,
     stack_pixels,
-    to_tensor,
 )
 from project.spec import InputSpec
 from project.tasks.video import decoding as video_file
@@ -34,20 +35,45 @@ from project.tasks.video.frame_folders import count_frames, frame_files
 VIDEOS = FileKind("videos", frozenset([*video_file.SUFFIXES.split(), ".npy"]), IMAGES.suffixes)
 Augmentation = Callable[[Tensor], Tensor]
 DEFAULT_FPS = 8.0
+DEFAULT_CLIP_SECONDS = 2.0  # for a checkpoint that does not know how long its clips were
 PIECE_FRAMES = 16
 MAX_ASPECT = 16  # a thinner frame is squeezed: scaled whole, it could fill the memory
 
 
-def is_video_file(path: Path) -> bool:
-    return not (path.is_dir() or suffix_of(path.name) == ".npy")
+def is_features(path: Path | Held) -> bool:
+    return getattr(path.sample, "ndim", 0) == 2 if isinstance(path, Held) else suffix_of(path.name) == ".npy"
 
 
-def timing_of(path: Path, fps: float, frame_rate: float | None, transposed: bool = False) -> Timing:
+def is_frames(path: Path | Held) -> bool:
+    return getattr(path.sample, "ndim", 0) == 4 if isinstance(path, Held) else path.is_dir()
+
+
+def is_video_file(path: Path | Held) -> bool:
+    return not (is_frames(path) or is_features(path))
+
+
+def _frames_of(path: Path | Held) -> Sequence[Path | Held]:
+    if isinstance(path, Path):
+        return frame_files(path)
+    return [Held(f"{path}, frame {number}", own) for number, own in enumerate(cast(Tensor, path.sample))]
+
+
+def squeezed(height: int, width: int) -> tuple[int, int]:
+    return min(height, MAX_ASPECT * width), min(width, MAX_ASPECT * height)
+
+
+def as_steps(frames: Tensor, clip: int) -> Tensor:
+    """From (N, C, H, W) frames to steps: themselves, or (T, C, L, H, W) clips."""
+    return frames if clip == 1 else frames.unflatten(0, (-1, clip)).transpose(1, 2)
+
+
+def timing_of(path: Path | Held, fps: float, frame_rate: float | None, transposed: bool = False) -> Timing:
     """Features are at `fps`, and so are a folder's frames unless it has a `frame_rate`."""
     if is_video_file(path):
         return video_file.read_timing(path)
-    if path.is_dir():
-        count, rate = count_frames(path), frame_rate or fps
+    if is_frames(path):
+        count = count_frames(path) if isinstance(path, Path) else len(_frames_of(path))
+        rate = frame_rate or fps
     else:
         count, rate = len(read_features(path, transposed)), fps
     if not count:
@@ -58,7 +84,9 @@ def timing_of(path: Path, fps: float, frame_rate: float | None, transposed: bool
 class Steps:
     """Step k holds the frames at the times (k × clip_frames + i) / fps. The last frame fills a short clip."""
 
-    def __init__(self, path: Path, timing: Timing, spec: InputSpec, white_level: int | None = None) -> None:
+    def __init__(
+        self, path: Path | Held, timing: Timing, spec: InputSpec, white_level: int | None = None
+    ) -> None:
         self.path, self.timing, self.spec, self.white_level = path, timing, spec, white_level
 
     @property
@@ -88,30 +116,24 @@ class Steps:
 
         def one_size(height: int, width: int) -> tuple[int, int]:
             if not chosen:
-                chosen.append(size(min(height, MAX_ASPECT * width), min(width, MAX_ASPECT * height)))
+                chosen.append(size(*squeezed(height, width)))
             return chosen[0]
 
-        if not self.path.is_dir():
+        if not is_frames(self.path):
             for frame in video_file.read_frames(
                 self.path, self.timing, times, one_size, self.spec.interpolation
             ):
                 yield torch.from_numpy(np.ascontiguousarray(frame)).permute(2, 0, 1)
             return
-        files = frame_files(self.path)
+        files = _frames_of(self.path)
         for number in video_file.frames_shown(self.timing[:-1, 0], times):
-            with open_image(files[number], white_level=self.white_level) as opened:
-                pixels = to_tensor(opened.rgb())
+            pixels = read_image(files[number], self.white_level)
             yield resize(pixels, one_size(*pixels.shape[1:]), self.spec.interpolation)
 
     def plain_frames(self, times: NDArray[np.float64]) -> Iterator[Tensor]:
         """Frames as evaluation sees them."""
         for frame in self.frames(times, lambda height, width: fitted_size(height, width, self.spec)):
             yield centre(frame, self.spec)
-
-    def group(self, frames: Tensor) -> Tensor:
-        """From (N, C, H, W) frames to steps: themselves, or (T, C, L, H, W) clips."""
-        clip = self.spec.clip_frames
-        return frames if clip == 1 else frames.unflatten(0, (-1, clip)).transpose(1, 2)
 
     def augmented(self, steps: NDArray[np.int64], augment: Augmentation | None) -> Tensor:
         """Some steps, whose frames are all changed alike."""
@@ -125,7 +147,7 @@ class Steps:
         assert self.spec.size is not None
         decoded = list(frames)
         pixels = stack_pixels([decoded[place] for place in places])
-        return self.group(apply_augment(augment, pixels, self.spec.size))
+        return as_steps(apply_augment(augment, pixels, self.spec.size), self.spec.clip_frames)
 
     def inspect(self) -> tuple[dict[str, float], Tensor]:
         """Decode all steps. Return the video's sizes, and its middle frame."""
@@ -148,7 +170,7 @@ class Steps:
         """All steps, a few at a time, so that a video of any length fits in memory."""
         frames, clip = self.plain_frames(self.times().ravel()), self.spec.clip_frames
         while piece := list(islice(frames, max(frames_each // clip, 1) * clip)):
-            yield self.group(stack_pixels(piece))
+            yield as_steps(stack_pixels(piece), clip)
 
     def augmented_pieces(self, frames_each: int, augment: Augmentation, seed: int) -> Iterator[Tensor]:
         count = max(frames_each // self.spec.clip_frames, 1)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from project.core.errors import UnreadableError, UserError, require, some
+from project.data.held import HELD, Held
 from project.data.images import to_array, write_image
 from project.data.index import Index
 from project.data.loader import make_loader
@@ -21,7 +22,7 @@ from project.spec import DataSpec
 from project.tasks.video.decoding import Timing
 from project.tasks.video.features import features_width
 from project.tasks.video.frame_folders import frame_files, open_middle_frame, warn_of_numbered_series
-from project.tasks.video.steps import DEFAULT_FPS, is_video_file, timing_of
+from project.tasks.video.steps import DEFAULT_FPS, is_features, is_video_file, timing_of
 
 log = logging.getLogger(__name__)
 MEASURED = 100  # videos that are looked at for their usual length and width
@@ -38,15 +39,17 @@ class Videos:
     transposed: bool
     white_level: int | None
     timings: Entries | None  # of the video files, in `fit`
-    in_memory: Mapping[Path, float | None]  # where a `Predictor`'s arrays were written, and their rates
+    in_memory: Mapping[Path | Held, float | None]  # a `Predictor`'s arrays, held or written, and their rates
 
     def is_array(self, row: int) -> bool:
+        if HELD in self.index.columns:
+            return is_features(self.index.content(row))
         return self.index.name(row).lower().endswith(".npy")
 
     def given_rate(self, row: int) -> float | None:
         """Of an input in memory. Features that were learned without a rate are taken row by row."""
         counts = self.in_memory and (self.fps or not self.is_array(row))
-        return self.in_memory.get(self.index.path(row)) if counts else None
+        return self.in_memory.get(self.index.content(row)) if counts else None
 
     def cached_timing(self, row: int) -> Timing | None:
         return self.timings.get(row) if self.timings else None
@@ -55,7 +58,7 @@ class Videos:
         if (timing := self.cached_timing(row)) is not None:
             return timing
         rate = self.given_rate(row)
-        return timing_of(self.index.path(row), rate or fps, rate or self.frame_rate, self.transposed)
+        return timing_of(self.index.content(row), rate or fps, rate or self.frame_rate, self.transposed)
 
     def with_width(self, spec: DataSpec, unreadable: Mapping[int, str]) -> DataSpec:
         """That of the features, if the videos are arrays of them."""
@@ -76,7 +79,8 @@ class Videos:
 
     def check_folders(self) -> list[int]:
         """Warn of folders that may not be one video each. Return the rows of all folders."""
-        rows = [row for row in range(len(self.index)) if self.index.path(row).is_dir()]
+        contents = enumerate(map(self.index.content, range(len(self.index))))
+        rows = [row for row, content in contents if isinstance(content, Path) and content.is_dir()]
         if 0 < len(rows) < len(self.index):
             names = some([self.index.name(row) for row in rows])
             log.warning(f"Beside video files, these folders of images count as videos: {names}.")
@@ -106,9 +110,13 @@ class Videos:
         return [file_identity(file) for file in frame_files(path)] if path.is_dir() else file_identity(path)
 
 
-def write_array(sample: object, stem: Path, transposed: bool, white_level: int | None) -> Path:
+def as_array(sample: object) -> np.ndarray | Tensor:
     if not isinstance(sample, np.ndarray | Tensor) or sample.ndim not in (2, 4):
         raise UserError("A video is a path, a file's bytes, (T, H, W, C) frames or (T, D) features.")
+    return sample
+
+
+def write_array(sample: np.ndarray | Tensor, stem: Path, transposed: bool, white_level: int | None) -> Path:
     if sample.ndim == 2:
         features = to_array(sample) if isinstance(sample, Tensor) else sample
         np.save(path := stem.with_suffix(".npy"), features.T if transposed else features)
