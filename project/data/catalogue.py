@@ -57,6 +57,7 @@ class Catalogue:
     fold: int
     split_seed: int
     split_from: Path | Literal[False] | None
+    val_min_per_class: int = 0
     records: list[Record] = field(default_factory=list)  # of the run that is continued or scored
     differs_from_run: bool = False
     _label_columns: dict[Path, list[str]] = field(default_factory=dict)  # of the roots that have several
@@ -67,6 +68,7 @@ class Catalogue:
 
     def __post_init__(self) -> None:
         require_range("data.val_fraction", self.val_fraction, 0, 0.5)
+        require_range("data.val_min_per_class", self.val_min_per_class, 0)
         require_range("data.num_folds", self.num_folds, 2)
         require(self.num_folds or not self.fold, "data.fold needs data.num_folds.")
         require_range("data.fold", self.fold, 0, (self.num_folds or 1) - 1)
@@ -148,12 +150,25 @@ class Catalogue:
         trained = recorded_splits(index, self._trained)
         if not self._scores_everything:
             earlier = self._earlier_splits(trained)
-            splits.assign_splits(
-                index, self.val_fraction, self.fold, self.num_folds, self.split_seed, earlier
-            )
+            splits.assign_splits(index, self._share(), self.fold, self.num_folds, self.split_seed, earlier)
         elif not self.data.val_root:
             index.splits[index.splits == UNASSIGNED] = SPLITS.index(STAGE_SPLITS[stage][0])
         splits.warn_of_leak(index, trained, self._trained_run)
+
+    def _share(self) -> float:
+        """With a few samples a class, holding one out costs the model much, and its score says little."""
+        index = self.data.index
+        if self.num_folds or len(index.rows("val")) or self.data.label_kind != "class":
+            return self.val_fraction
+        pool = index.labels[np.isin(index.splits, (UNASSIGNED, splits.TRAIN))]
+        if not self.val_fraction or len(pool) >= self.val_min_per_class * (classes := len(np.unique(pool))):
+            return self.val_fraction
+        log.warning(
+            f"{len(pool):,} samples of {classes:,} classes are too few to hold any out, so all train, and the "
+            f"run has no validation scores. Label {self.val_min_per_class * classes:,}, or name --data.val_root, "
+            "or set --data.val_min_per_class 0."
+        )
+        return 0
 
     def _earlier_splits(self, trained: NDArray[np.int8]) -> NDArray[np.int8] | None:
         if not (run := self.split_from):

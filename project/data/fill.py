@@ -26,29 +26,34 @@ class FillCaches(pl.Callback):
             return
         frozen, spec = getattr(model, "frozen_encoder", lambda: None)(), getattr(model, "input_spec", None)
         for job in jobs(None if frozen is None else Encoder(frozen, model.device, spec)):
-            rank, processes = trainer.global_rank, trainer.world_size
-            unreadable = job.keys[:0]
-            for attempt, entries in enumerate(job.store.lookups(job.keys)):
-                missing = entries.missing[~np.isin(job.keys[entries.missing], unreadable)]
-                if attempt == 0:
-                    size = decimal(job.estimate_bytes(missing))
-                    work = f"{len(missing):,} of {len(job.keys):,} to make, about {size}"
-                    found = work if len(missing) else "all there"
-                    log.info(f"Cached {job.title}: {found}, in {job.store.folder}")
-                    _require_room(job, missing)
-                elif trainer.num_nodes > 1:  # a machine with its own cache folder lacks the others' share
-                    rank, processes = trainer.local_rank, trainer.num_devices
-                if not ranks.anyone(len(missing)):
-                    break
-                # Divided by place in the full list, on which all processes agree.
-                failed = _make(job, missing[missing % processes == rank], trainer.is_global_zero)
-                # Gathering also waits until every process has listed its entries.
-                unreadable = np.concatenate([unreadable, *ranks.gather(job.keys[failed])])
-            job.use(entries)
+            fill(job, trainer)
             if trainer.train_dataloader is not None:
                 # `estimated_stepping_batches` has started one, whose workers know nothing of the cache.
                 trainer.fit_loop.teardown()
                 forget_train_loader(trainer)
+
+
+def fill(job: CacheJob, trainer: pl.Trainer) -> None:
+    """Make the job's missing entries, and put all to use. The processes must call this together."""
+    rank, processes = trainer.global_rank, trainer.world_size
+    unreadable = job.keys[:0]
+    for attempt, entries in enumerate(job.store.lookups(job.keys)):
+        missing = entries.missing[~np.isin(job.keys[entries.missing], unreadable)]
+        if attempt == 0:
+            size = decimal(job.estimate_bytes(missing))
+            work = f"{len(missing):,} of {len(job.keys):,} to make, about {size}"
+            found = work if len(missing) else "all there"
+            log.info(f"Cached {job.title}: {found}, in {job.store.folder}")
+            _require_room(job, missing)
+        elif trainer.num_nodes > 1:  # a machine with its own cache folder lacks the others' share
+            rank, processes = trainer.local_rank, trainer.num_devices
+        if not ranks.anyone(len(missing)):
+            break
+        # Divided by place in the full list, on which all processes agree.
+        failed = _make(job, missing[missing % processes == rank], trainer.is_global_zero)
+        # Gathering also waits until every process has listed its entries.
+        unreadable = np.concatenate([unreadable, *ranks.gather(job.keys[failed])])
+    job.use(entries)
 
 
 def _require_room(job: CacheJob, missing: Rows) -> None:

@@ -27,6 +27,7 @@ class ImageClassifier(Task):
         class_weights: `balanced`, a number for each class, or numbers by class name.
         backbone_device: Where a frozen backbone runs, if not beside the head; `cuda:1`, for example.
         loss: A module that takes (logits, target), such as `FocalLoss`. Unset, it suits the kind of label.
+        zero_head: The new head starts at zero. A few labels cannot train random weights away.
     """
 
     drawn_by = "ImagePictures"
@@ -34,7 +35,7 @@ class ImageClassifier(Task):
     argument_roles: ClassVar[Roles] = {
         "pretrained": ["path"],
         "backbone_device": ["adjustable", "training"],
-        **dict.fromkeys(("class_weights", "mixup", "cutmix"), ("adjustable",)),
+        **dict.fromkeys(("class_weights", "mixup", "cutmix", "zero_head"), ("adjustable",)),
     }
 
     def __init__(
@@ -49,6 +50,7 @@ class ImageClassifier(Task):
         class_weights: ClassWeights = None,
         backbone_device: str | None = None,
         loss: nn.Module | None = None,
+        zero_head: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -67,6 +69,7 @@ class ImageClassifier(Task):
         self.pretrained, self.dropout = pretrained, nn.Dropout(dropout)
         self.mix_alphas = {v2.MixUp: float(mixup), v2.CutMix: float(cutmix)}
         self.keep_head, self.needs_training = keep_head, not (keep_head and pretrained)
+        self.zero_head = zero_head
 
     def build(self, data: DataSpec) -> InputSpec:
         """Make the net for this data's labels, and tell the loaders how to prepare its images."""
@@ -80,6 +83,9 @@ class ImageClassifier(Task):
         width = self.objective.width
         if not self.keep_head:
             self.classifier = nn.Linear(self.backbone.width, width)
+            if self.zero_head:
+                nn.init.zeros_(self.classifier.weight)
+                nn.init.zeros_(self.classifier.bias)
         mixers = [kind(alpha=alpha, num_classes=width) for kind, alpha in self.mix_alphas.items() if alpha]
         self.mix = v2.RandomChoice(mixers) if mixers else None
         return self.backbone.spec
