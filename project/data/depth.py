@@ -1,13 +1,23 @@
-"""From the values that an image file stores to eight bits."""
+"""From the values that an image file stores to eight bits.
+
+A bundle gets a copy of this file, so it imports only NumPy and Pillow.
+"""
+
+import re
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from PIL.ExifTags import Base as Tag
-
-from project.data.tiff import GEO_KEYS_TAG, PLANES, WHITE_IS_ZERO
+from PIL.TiffImagePlugin import TiffImageFile
 
 FULL = 65535
+# What a TIFF's tags may say.
+REDUCED_OR_MASK = 0b101  # flags of a page that only accompanies another
+WHITE_IS_ZERO, BLACK_IS_ZERO = GREY = (0, 1)  # photometric interpretations
+ALPHA = ((1,), (2,))  # extra samples
+PLANES = 2  # the planar configuration in which each band lies by itself
+GEO_KEYS_TAG = 34735
 Values = NDArray[np.integer | np.floating]  # (H, W), or (H, W, C) with three or four bands
 
 
@@ -93,6 +103,14 @@ class Depth:
             codec, rest = ("raw", []) if tile.codec_name == "ppm" else (tile.codec_name, rest)
             image.tile[place] = tile._replace(codec_name=codec, args=(wanted, *rest))
         return np.asarray(image)
+
+
+def mend_byte_order(tiff: TiffImageFile) -> TiffImageFile:
+    """libtiff puts the bytes in this machine's order, and Pillow would swap them again."""
+    match tiff.tile:
+        case [("libtiff", _, _, (str(layout), *rest)) as tile]:
+            tiff.tile = [tile._replace(args=(re.sub("B(?=[FS]$)", "N", layout), *rest))]
+    return tiff
 
 
 def _likely_white(values: Values, low: int, high: int) -> int:

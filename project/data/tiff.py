@@ -1,7 +1,6 @@
 """TIFF files, which may hold more than one picture, bands that are no colours, or numbers of any type."""
 
 import io
-import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,11 +12,17 @@ from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
 from tifffile import TIFF, TiffFile, TiffPage, imwrite
 
-REDUCED_OR_MASK = 0b101  # flags of a page that only accompanies another
-WHITE_IS_ZERO, BLACK_IS_ZERO = GREY = (0, 1)  # photometric interpretations
-ALPHA = ((1,), (2,))  # extra samples
-PLANES = 2  # the planar configuration in which each band lies by itself
-GEO_KEYS_TAG, NODATA_TAG = 34735, 42113
+from project.data.depth import (
+    ALPHA,
+    BLACK_IS_ZERO,
+    GEO_KEYS_TAG,
+    GREY,
+    PLANES,
+    REDUCED_OR_MASK,
+    mend_byte_order,
+)
+
+NODATA_TAG = 42113
 
 
 def open_tiff(file: IO[bytes], max_pixels: int) -> TiffImageFile:
@@ -61,12 +66,7 @@ def _decoder(file: IO[bytes], page: TiffPage) -> TiffImageFile | None:
         return _plain_copy(page)  # it would misread these
     file.seek(0)
     with suppress(SyntaxError):
-        image = TiffImageFile(file)
-        match image.tile:
-            case [("libtiff", _, _, (str(layout), *rest)) as tile]:
-                # libtiff has put the bytes in this machine's order, and Pillow would swap them again.
-                image.tile = [tile._replace(args=(re.sub("B(?=[FS]$)", "N", layout), *rest))]
-        return image
+        return mend_byte_order(TiffImageFile(file))
     return _plain_copy(page) if page.samplesperpixel == 1 else None
 
 

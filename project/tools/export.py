@@ -13,7 +13,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from project.core.construct import describe
 from project.core.errors import UserError, import_extra, require
@@ -26,10 +26,31 @@ TOLERANCE = 1e-3  # as a share of the largest logit
 OPSET = 18
 
 
-def export_onnx(model: Task, path: Path, data: pl.LightningDataModule | None = None) -> float:
+class WithFeatures(nn.Module):
+    """A task's logits, and what goes into one of its layers."""
+
+    def __init__(self, task: Task, layer: str) -> None:
+        super().__init__()
+        self.task, self.layer, self.free_axes = task, layer, task.free_axes
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        noted: list[Tensor] = []
+        layer = self.task.get_submodule(self.layer)
+        with layer.register_forward_pre_hook(lambda _, inputs: noted.append(inputs[0])):
+            return {"logits": self.task(pixels), "features": noted[0]}
+
+
+def export_onnx(
+    model: Task,
+    path: Path,
+    data: pl.LightningDataModule | None = None,
+    notes: Mapping[str, object] | None = None,
+    feature_layer: str | None = None,
+) -> float:
     """Write the model's `forward`, and return its largest difference from torch on inputs of other shapes.
 
     The metadata says how inputs are prepared. Part of that is known only to the run's `data`.
+    `notes` join the metadata, and the input of a `feature_layer` becomes a second output, `features`.
     """
     _, _, onnxscript = (
         import_extra(name, "export", "Export") for name in ("onnx", "onnxruntime", "onnxscript")
@@ -37,15 +58,18 @@ def export_onnx(model: Task, path: Path, data: pl.LightningDataModule | None = N
     example = model.cpu().eval().example_input()
     if example is None:
         raise UserError(f"{type(model).__name__} cannot be exported, because it defines no example_input.")
-    graph = _convert(model, example)
-    graph.metadata_props.update({key: json.dumps(value) for key, value in _metadata(model, data).items()})
+    net = WithFeatures(model, feature_layer).eval() if feature_layer else model
+    graph, about = _convert(net, example), {**metadata(model, data), **(notes or {})}
+    graph.metadata_props.update({key: json.dumps(value) for key, value in about.items()})
+    for node in onnxscript.ir.traversal.RecursiveGraphIterator(graph.graph):
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
     size = sum(weight.const_value.nbytes for weight in graph.graph.initializers.values())
     weights = f"{path.name}.data" if size > MAX_INLINE_BYTES else None
     with TemporaryDirectory() as folder, ExitStack() as outputs:
         draft = Path(folder, "draft")
         with writing(draft.parent):
             onnxscript.ir.save(graph, draft, format="protobuf", external_data=weights)
-        worst = _compare(model, example, draft)
+        worst = _compare(net, example, draft)
         # Neither file replaces an older one until both are whole.
         for written in draft.parent.iterdir():
             target = path if written == draft else path.with_name(written.name)
@@ -56,7 +80,7 @@ def export_onnx(model: Task, path: Path, data: pl.LightningDataModule | None = N
     return worst
 
 
-def _compare(model: Task, example: Tensor, file: Path) -> float:
+def _compare(model: Task | WithFeatures, example: Tensor, file: Path) -> float:
     from onnxruntime import InferenceSession
 
     session = InferenceSession(file, providers=["CPUExecutionProvider"])
@@ -76,8 +100,10 @@ def _compare(model: Task, example: Tensor, file: Path) -> float:
 
 
 @torch.no_grad()
-def _outputs(model: Task, example: Tensor) -> dict[str, Tensor]:
+def _outputs(model: Task | WithFeatures, example: Tensor) -> dict[str, Tensor]:
     """By their names in the file: `logits`, or without labels `output`; and parts such as `output.boxes`."""
+    if isinstance(model, WithFeatures):
+        return model(example)
     return dict(_named(model(example), "output" if model.data_spec.label_kind == "none" else "logits"))
 
 
@@ -91,7 +117,7 @@ def _named(value: object, name: str) -> Iterator[tuple[str, Tensor]]:
         raise UserError(f"For export, `forward` must return only tensors, not a {type(value).__name__}.")
 
 
-def _convert(model: Task, example: Tensor) -> Any:
+def _convert(model: Task | WithFeatures, example: Tensor) -> Any:
     outputs = list(_outputs(model, example))
     require(
         all(
@@ -117,7 +143,7 @@ def _convert(model: Task, example: Tensor) -> Any:
         logging.disable(logging.NOTSET)
 
 
-def _metadata(model: Task, data: pl.LightningDataModule | None) -> dict[str, object]:
+def metadata(model: Task, data: pl.LightningDataModule | None) -> dict[str, object]:
     """All that decides how a file becomes the input, and what the logits mean."""
     labels, inputs = model.data_spec, model.input_spec
     about = _settings(labels, "label_kind", "classes", "dense", "mask_values", "mask_colours")
