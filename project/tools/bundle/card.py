@@ -56,14 +56,14 @@ Normalisation is inside `model.onnx`, which takes uint8 pixels of shape (batch, 
 
 - The scores hold only for images like the validation images. Another camera, place or season may lower them.
 - {unknown}
-- An image is refused if it is damaged, a TIFF of several pages or of a rare kind, or HEIC without `pillow-heif`.
-  Of an animation, the first frame is used. Colour profiles are ignored.
+- An image is refused if it is damaged, a TIFF of several pages or of a rare kind, or HEIC without
+  `pillow-heif`. Of an animation, the first frame is used. Colour profiles are ignored.
 - The licences of the backbone's weights and of the training data may limit how you use this model.
 """
 UNKNOWN = (
-    "`--unknown true`, or `/predict?unknown=true`, adds `familiarity` from 0 to 1, and leaves any label empty "
-    "under {least_familiar}. That share of ordinary images is refused too, and a new class that looks like a "
-    "known one often passes. `familiarity.npz` holds features of training images, so guard it as you do those."
+    "`--unknown true`, or `/predict?unknown=true`, adds `familiarity` from 0 to 1, and leaves any label "
+    "empty under {least_familiar}. That share of ordinary images is refused too, and a new class that looks "
+    "like a known one often passes. `familiarity.npz` holds features of the training images."
 )
 
 
@@ -77,6 +77,7 @@ def model_card(
 ) -> str:
     """`about` is the ONNX file's metadata, and `scores` is empty if the data was not at hand."""
     spec, white, reason = task.data_spec, about["white_level"], about["why_no_familiarity"]
+    bright = f"the value {white}" if white else "the highest value of their depth"
     return CARD.format(
         gives="a class for each pixel of an image"
         if spec.dense
@@ -88,7 +89,7 @@ def model_card(
         counts=_counts(checkpoint),
         outputs=_outputs(task),
         scores=_scores(scores, checkpoint),
-        depth=f"In images of more than 8 bits, {f'the value {white}' if white else 'the full range'} is white.",
+        depth=f"In images of more than 8 bits, {bright} is white.",
         fitting=_tiling(task.input_spec, about["tile"]) if spec.dense else _fitting(task.input_spec),
         agreement=agreement,
         unknown=f"It answers for any image, however strange. {reason}" if reason else UNKNOWN.format(**about),
@@ -164,7 +165,8 @@ def _fitting(spec: InputSpec) -> str:
         return f"All of it is resized to {size}, {method}."
     goal = "{1}×{0}".format(*(int(side / spec.crop) for side in spec.size))
     how = {"center": f"until it just covers {goal}", "border": f"until it just fits into {goal}"}
-    return f"It is resized {how.get(spec.crop_mode, f'to {goal}')}, {method}, and the model sees the central {size}."
+    resized = how.get(spec.crop_mode, f"to {goal}")
+    return f"It is resized {resized}, {method}, and the model sees the central {size}."
 
 
 def _tiling(spec: InputSpec, tile: object) -> str:

@@ -27,7 +27,7 @@ TOLERANCE = 0.005  # of a probability, or of a number's deviation
 MASK_TOLERANCE = 0.001  # of the pixels
 REMEDY = (
     "It was not written. A bundle knows only the usual way to read images and to write rows, not changes to "
-    "`load`, `infer` or `rows`. Move such changes into `forward`, or write the ONNX model alone with --output."
+    "`load`, `infer` or `rows`. Move such changes into `forward`, or write only the ONNX model with --output."
 )
 
 
@@ -55,7 +55,7 @@ def sample_files(task: Task, data: DataModule, scratch: Path) -> tuple[list[Path
 def check_bundle(
     folder: Path, loaded: Loaded, familiar: Checkpoint | None, files: list[Path], scratch: Path
 ) -> str:
-    """Raise unless they agree, and say how closely. `familiar` is the checkpoint, to check `--unknown` too."""
+    """Say how closely they agree, or raise. With a `familiar` checkpoint, check `--unknown` too."""
     task = as_task(loaded.model, "--bundle")
     spec, suffix = task.data_spec, "" if task.data_spec.dense else ".jsonl"
     ours, theirs = scratch / f"library{suffix}", scratch / f"bundle{suffix}"

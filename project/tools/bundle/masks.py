@@ -16,7 +16,7 @@ Logits = NDArray[np.float32]  # (K, H, W)
 def segment(
     net: Callable[[Pixels], Logits], pixels: Pixels, tile: int | None, size: tuple[int, int]
 ) -> NDArray[np.uint16]:
-    """Class numbers of this height and width. A tile sees a margin of context, which is cut from its result."""
+    """Class numbers of this height and width. Each tile sees a margin, which is cut from its result."""
     labels = np.empty(size, np.uint16)
     spans = [_spans(pixels.shape[axis], tile or pixels.shape[axis], size[axis]) for axis in (0, 1)]
     for (seen_rows, kept_rows, rows), (seen_columns, kept_columns, columns) in product(*spans):

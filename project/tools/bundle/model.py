@@ -14,6 +14,7 @@ from PIL import Image
 from project.tools.bundle.masks import segment
 from project.tools.bundle.pixels import MAX_PIXELS, Pixels, Preprocessing, read, resize, view
 
+BESIDE = Path(__file__).with_name("model.onnx")
 Row = dict[str, str | float | Image.Image | None]
 
 
@@ -34,9 +35,9 @@ class About(Preprocessing):
 
 
 class Model:
-    """`Model()("photo.jpg")` gives `{"label": ..., "confidence": ...}`. Several threads may call it at once."""
+    """`Model()("photo.jpg")` gives `{"label": ..., "confidence": ...}`. Threads may share one."""
 
-    def __init__(self, path: str | Path = Path(__file__).with_name("model.onnx")) -> None:
+    def __init__(self, path: str | Path = BESIDE) -> None:
         options = onnxruntime.SessionOptions()
         options.enable_mem_pattern = False  # it would keep a plan for every size of input that it has met
         self.session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

@@ -121,7 +121,7 @@ def _open_tiff(file: IO[bytes], start: bytes) -> Image.Image:
 
 
 def view(image: Image.Image, about: Preprocessing) -> Pixels:
-    """What a classifier sees: the resized image's centre. Keep the rounding, as half a pixel changes labels."""
+    """What a classifier sees. Keep the rounding, because half a pixel changes some labels."""
     assert about["input_size"]
     (height, width), crop, mode = about["input_size"], about["crop"], about["crop_mode"]
     method = Image.Resampling[about["interpolation"].upper()]

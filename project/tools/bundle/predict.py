@@ -78,7 +78,7 @@ def mask_names(inputs: list[Input]) -> list[str]:
 
 
 def predict(model: Model, paths: Sequence[Path], output: Path, top_k: int, unknown: bool) -> list[Row]:
-    """Write a table, or a folder of masks with their table. An unreadable image gets a row with an `error`."""
+    """Write a table, or a folder of masks with their table. An unreadable image gets an `error`."""
     model.check_options(top_k, unknown)
     inputs, is_dense = [own for path in paths for own in find_inputs(path)], model.about["dense"]
     table, names = output / "predictions.csv" if is_dense else output, mask_names(inputs)
