@@ -243,7 +243,8 @@ def test_a_bundle_that_differs_from_predict_is_not_written(trained, monkeypatch)
 @pytest.mark.parametrize("kind", ["tags", "numbers"])
 def test_calibrated_tags_and_numbers_without_the_data(kind):
     table = make.mixtures("data")[kind]
-    fit("image", table, f"--data.label_kind {kind} --model.calibrate true")
+    columns = "[price,dose]" if kind == "numbers" else "label"
+    fit("image", table, f"--data.label_kind {kind} --data.label_columns {columns} --model.calibrate true")
     shutil.move("data", "new")
     result = cli("export --ckpt_path run --bundle out")
     assert "no new scores" in result.out + result.err
@@ -258,10 +259,12 @@ def test_calibrated_tags_and_numbers_without_the_data(kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "--data.image_size [40,50]"])
 def test_masks_of_several_tiles(options):
-    fit("segmentation", make.scenes("data", values=(0, 7, 90)), f"--model.tile 32 {options}")
+    values = "--data.mask_values '{0: a, 7: b, 90: c, 255: null}'"
+    fit("segmentation", make.scenes("data", values=(0, 7, 90)), f"--model.tile 32 {values} {options}")
     cli("export --ckpt_path run --bundle out")
     for name in ("new/a.png", "new/a.jpg", "new/inner/b.png"):
-        make.picture(name, size=(101, 70))
+        Path(name).parent.mkdir(exist_ok=True)
+        Image.open("data/images/0.png").resize((101, 70)).save(name)
     cli("predict --ckpt_path run --input new --output ours")
     rows = predict.predict(model := Model("out/model.onnx"), [Path("new")], Path("theirs"), 1, False)
     assert read_csv("ours/predictions.csv") == read_csv("theirs/predictions.csv") == rows

@@ -19,7 +19,7 @@ from project.spec import InputSpec
 GIVES = {"class": "one class", "tags": "any number of tags", "numbers": "numbers"}
 CARD = """# Model card
 
-This model gives {gives}. It is a {task} on the backbone {backbone}.
+This model gives {gives}. Its task is {task}, and its backbone is {backbone}.
 
 ## Use
 
