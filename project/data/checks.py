@@ -39,6 +39,10 @@ def warn_of_odd_classes(classes: list[str], train_counts: Rows, all_counts: Rows
     counts = zip(classes, train_counts, all_counts, strict=True)
     if untrained := [name for name, trained, present in counts if present and not trained]:
         log.warning(f"These classes are only in val or test, so they cannot be learned: {some(untrained)}.")
+    warn_of_alike_names(classes)
+
+
+def warn_of_alike_names(classes: list[str]) -> None:
     alike = defaultdict(list)
     for name in classes:
         alike["".join(normalize("NFKC", name).casefold().split()).rstrip(".")].append(repr(name))

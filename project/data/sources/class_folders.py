@@ -1,4 +1,5 @@
 import logging
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from project.data.table import TABLE_SUFFIXES
 
 log = logging.getLogger(__name__)
 LABEL_FILES = (*TABLE_SUFFIXES, ".parquet", ".xls", ".xlsx")
+UNLABELLED = re.compile(r"[\W_]*((un|not?)[\W_]*label+(ed|s)?|to[\W_]*label|unsorted)[\W_]*", re.IGNORECASE)
 
 
 class ClassFolders(Layout):
@@ -69,6 +71,11 @@ class ClassFolders(Layout):
             log.warning(f"{root}: the labels are the folders' names.{unread}")
         if empty:
             log.warning(f"{root}: these class folders hold no {kind.noun}: {some(empty)}.")
+        if waiting := sorted(filter(UNLABELLED.fullmatch, set(labels))):
+            log.warning(
+                f"{root}: the folder {some(waiting)} counts as a class in training, like any other. If its "
+                f"{kind.noun} have no labels yet, move it out of {root}."
+            )
         return Index.of(root, names, labels, splits)
 
 

@@ -99,9 +99,14 @@ class Listing:
         table, unused, folder = self.table, self.settings.unused_ids, str(self.table.path.parent)
         ids = unused.columns(table, self.free if self.group < 0 else [])
         errors = next((place for place in self.free if table.header[place] == "error"), -1)  # from `predict`
-        missing, has_files = [], False
+        missing, blank, has_files = [], [], False
+        # Not for segments: a gap between them would be learned as the background.
+        may_be_blank = self.labels and not (self.has_values or self.has_tags or self.more)
         places = [self.paths, errors, self.split, self.group, *self.labels, *self.more, *ids]
         for number, (written, error, *cells) in table.select(places):
+            if may_be_blank and not error and not plain_label(cells[2]).strip():
+                blank.append(number)
+                continue
             names = self.files.find(written, SPLIT_NAMES.get(cells[0].strip().lower()))
             if len(names) > 1:
                 complain(f"{table.path}, row {number}: {columns.not_one_file(written, names, self.files)}")
@@ -118,6 +123,15 @@ class Listing:
             raise UserError(summarise(missing)[0])
         for reason in missing:
             self.settings.report_missing(reason)
+        if blank:
+            heading = self.headings[0]
+            require(has_files, f"{table.path} has no labels yet. Type each row's class under {heading}.")
+            rows = (
+                "1 row has no label, and is"
+                if len(blank) == 1
+                else f"{len(blank):,} rows have no label, and are"
+            )
+            log.warning(f"{table.path}: {rows} left out: {some(blank)}.")
 
     def _warn_of_spaces(self, labels: dict[str, str]) -> None:
         spellings = Counter(label for label in labels.values() if label)

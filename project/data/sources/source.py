@@ -75,7 +75,7 @@ class Source(Recorded):
 
     def identity(self, index: Index, row: int) -> tuple[object, ...]:
         """Changes when a sample does. Caches are keyed by it."""
-        return str(index.path(row)), *file_identity(index.path(row))[1:]
+        return file_identity(index.path(row))
 
 
 class Layout(Source):

@@ -1,0 +1,125 @@
+"""The table that the user fills in. It is only ever appended to, in the form in which it was last saved."""
+
+import codecs
+import csv
+import io
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from project.core.errors import require, some
+from project.core.files import reading, text_encoding, write_atomically, writing
+from project.core.text import escape_cell, plain_label
+from project.data.folders import SPLIT_NAMES
+from project.data.images import IMAGES
+from project.data.sources.finder import FileFinder
+from project.data.sources.source import TableSettings
+from project.data.table import Table, open_table
+
+log = logging.getLogger(__name__)
+HEADER = ["path", "label", "guess", "confidence"]
+MARKS = {  # of the byte order, which is written only once. The longer ones come first
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+class Entry(NamedTuple):
+    number: int  # of its row, as a spreadsheet shows it
+    path: Path
+    label: str
+    trains: bool
+    guess: str
+
+
+class Worklist:
+    """The file as it is now. It need not exist yet."""
+
+    def __init__(self, path: Path, settings: TableSettings) -> None:
+        self.path, self.settings = path, settings
+        self.is_new = not (path.exists() and path.stat().st_size)
+        self.table = Table(path, HEADER, [].__iter__, "\t" if path.suffix.lower() == ".tsv" else ",")
+        if not self.is_new:
+            self.table = open_table(path)
+        own = {"path": settings.path_column, "label": next(iter(settings.label_columns or ()), None)}
+        self.places = {name: self._place(name, own.get(name)) for name in (*HEADER, "split")}
+        require(
+            min(self.places["path"], self.places["label"]) >= 0,
+            f"{path} is there already, and lacks the column path or label. It has "
+            f"{some(self.table.header, 8)}. Put the headings back, or name another --output.",
+        )
+        self.files = FileFinder(path, IMAGES, settings.file_root)
+        self.files.learn(self.table.examples(self.places["path"]))
+        self.entries, self.lost = list[Entry](), list[int]()
+        places = [self.places[name] for name in ("path", "label", "split", "guess")]
+        for number, (written, label, declared, guess) in self.table.select(places):
+            split = SPLIT_NAMES.get(declared.strip().lower())
+            if file := self._find(written, split):
+                self.entries.append(
+                    Entry(number, file, plain_label(label).strip(), split in (None, "train"), guess)
+                )
+            else:
+                self.lost.append(number)
+
+    def append(self, rows: Sequence[tuple[Path, str, float | None]]) -> None:
+        """Add a row for each file, with its guess and that guess's confidence."""
+        with reading(self.path):
+            old = b"" if self.is_new else self.path.read_bytes()
+            encoding = "utf-8" if self.is_new else text_encoding(self.path).removesuffix("-sig")
+            encoding = next((name for mark, name in MARKS.items() if old.startswith(mark)), encoding)
+            text = old.decode(encoding)
+        newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\r\n")
+        lines, delimiter = [self._cells(*row) for row in rows], self.table.delimiter
+        added = io.StringIO()
+        added.write("" if not text or text.endswith(("\n", "\r")) else newline)
+        csv.writer(added, delimiter=delimiter, lineterminator=newline).writerows(
+            [HEADER, *lines] if self.is_new else lines
+        )
+        whole = text + added.getvalue()
+        require(
+            list(csv.reader(io.StringIO(whole, newline=""), delimiter=delimiter))[-len(lines) :] == lines,
+            f"{self.path} has a quote that is left open. Close it, and ask again.",
+        )
+        try:
+            content = added.getvalue().encode(encoding)
+        except UnicodeEncodeError:
+            write_atomically(self.path, whole.encode("utf-8-sig"))
+            log.info(f"{self.path} is now in UTF-8, since its encoding lacks letters of the new rows.")
+            return
+        with writing(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab") as file:
+                file.write(content)
+
+    def _place(self, name: str, heading: str | None) -> int:
+        place = self.table.find(heading) if heading and not self.is_new else -1
+        return place if place >= 0 else self.table.place(name)
+
+    def _find(self, written: str, split: str | None = None) -> Path | None:
+        names = self.files.find(written, split)
+        return Path(os.path.abspath(self.path.parent / names[0])) if len(names) == 1 else None
+
+    def _cells(self, file: Path, guess: str, confidence: float | None) -> list[str]:
+        number = "" if confidence is None else f"{confidence:.2f}"
+        number = number.replace(".", ",") if self.table.delimiter == ";" else number
+        own = {"path": self._spelling(file), "guess": guess, "confidence": number, "split": "train"}
+        cells = {self.places[name]: escape_cell(cell) for name, cell in own.items()}
+        return [cells.get(place, "") for place in range(len(self.table.header))]
+
+    def _spelling(self, file: Path) -> str:
+        """Short where the table lies above the file, so that both can be moved together; else whole.
+
+        A table that names its files in a looser way goes on so, since `fit` reads all rows in one way.
+        """
+        tails = ["/".join(file.parts[start:]) for start in range(len(file.parts) - 1, 0, -1)]
+        short = (tail for tail in tails if tail == tail.strip() and self._find(tail) == file)
+        return next(short, file.as_posix())
+
+
+def can_be_listed(file: Path) -> bool:
+    """A cell holds one line of text, and a file's name may be any bytes."""
+    return not any(char in "\r\n" or "\ud800" <= char <= "\udfff" for char in str(file))
