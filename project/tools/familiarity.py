@@ -4,7 +4,9 @@ A checkpoint holds a sample of the training features, and the distances that are
 Training never reads them, so a resume needs nothing of this file.
 """
 
+import copy
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -19,12 +21,16 @@ from pytorch_lightning.callbacks import WeightAveraging
 from torch import Tensor, nn
 
 from project.callbacks.monitor import validated_in_training
+from project.core import ranks
 from project.core.errors import UnreadableError, require
 from project.core.protocols import Checkpoint, callbacks_of, datamodule_of
-from project.data.index import Rows
+from project.data.encoder import Encoder
+from project.data.fill import fill
+from project.data.index import Index, Rows
 from project.data.loader import Batches, make_loader
 from project.data.module import DataModule
 from project.data.sampler import EvalBatches, Shard
+from project.data.splits import VAL
 from project.models.task import Task
 from project.spec import Batch
 
@@ -89,6 +95,8 @@ class Familiarity(pl.Callback):
             self._give_up("the data is no DataModule")
         elif layer not in dict(model.named_modules()):
             self._give_up(f"the model has no layer {layer}. Name another as its feature_layer")
+        else:
+            self.unseen = [self.data, *_unlabelled(trainer, self.task, self.data)]
 
     def _give_up(self, reason: str) -> None:
         """No error: bundled configs turn this on, and are used with other people's models and data."""
@@ -110,25 +118,24 @@ class Familiarity(pl.Callback):
             checkpoint["familiarity"] = self._measured
 
     def _measure(self) -> None:
-        index = self.data.index
-        train, val = (np.random.default_rng(0).permutation(index.rows(split)) for split in ("train", "val"))
-        train = train[~np.isin(train, list(self.data.unreadable))]
-        _, probe = self._encode(train[:PROBED])
+        data, index = self.data, self.data.index
+        train = _shuffled(data, "train")
+        _, probe = self._encode(data, train[:PROBED])
         if not len(probe) or torch.equal(probe, self._probe):  # as with a frozen backbone
             return
         room = min(MAX_REFERENCES, MAX_BYTES // (2 * probe.shape[1]))
-        train, features = self._encode(_evenly(train, index.labels[train])[:room])
+        train, features = self._encode(data, _evenly(train, index.labels[train])[:room])
         references = features.half()
-        _, unseen = self._encode(val[:MAX_DISTANCES])
-        distances = [nearest(unseen, unit(references))] if len(unseen) else []
-        if len(unseen) < FEW:
+        unseen = [self._encode(own, _shuffled(own, "val")[:MAX_DISTANCES])[1] for own in self.unseen]
+        distances = [nearest(own, unit(references)) for own in unseen if len(own)]
+        if sum(map(len, distances)) < FEW:
             distances.append(_among_themselves(references, index.groups[train]))
         self._probe = probe
         self._measured = {"references": references, "distances": torch.cat(distances).float().sort().values}
 
-    def _encode(self, rows: Rows) -> tuple[Rows, Tensor]:
+    def _encode(self, data: DataModule, rows: Rows) -> tuple[Rows, Tensor]:
         """Those of the rows that can be read, and their features."""
-        data, tap = self.data, Tap(self.task)
+        tap = Tap(self.task)
         draws = EvalBatches(rows, 1 if tap.is_video else data.eval_batch_size, Shard())
         workers = 0 if data.loads_quickly or len(rows) <= PROBED else min(data.delivery.workers(), len(draws))
         batches = Batches(partial(data.load, training=False), data.collate, _checked)
@@ -146,6 +153,37 @@ class Familiarity(pl.Callback):
                     read += batch["index"].tolist()
                     found.append(features)
         return np.array(read, np.int64), torch.cat(found) if found else torch.empty(0)
+
+
+def _unlabelled(trainer: pl.Trainer, task: Task, data: DataModule) -> list[DataModule]:
+    """With few validation samples, a data module of the images that `suggest` has listed beside the table.
+
+    The labelled ones were picked for being doubtful. By their distances, nearly anything would be familiar.
+    """
+    paths: list[str] = []
+    listing = data.root.parent / f"{data.root.stem}.pool" if data.root and data.root.is_file() else None
+    if listing and listing.is_file() and data.count("val") < FEW:
+        used = {os.path.realpath(data.index.path(row)) for row in data.stage_rows("fit")}
+        listed = [listing.parent / line for line in listing.read_text("utf-8", "replace").splitlines()]
+        found = [os.path.abspath(path) for path in listed if os.path.isfile(path)]
+        paths = [path for path in found if os.path.realpath(path) not in used][:MAX_DISTANCES]
+        log.info(f"Familiarity is measured on {len(paths):,} unlabelled images, which {listing} lists.")
+    if not (paths := ranks.gather(paths)[0]):
+        return []
+    pool = copy.copy(data)
+    pool.trainer = trainer
+    pool.catalogue.use_inputs(Index.of(data.index.roots[0], paths))
+    pool.serve(task.data_spec, task.input_spec)
+    pool.index.splits[:] = VAL  # for the cache, which has their features from `suggest`
+    if (frozen := task.frozen_encoder()) is not None:
+        for job in pool.fit_cache_jobs(Encoder(frozen, task.device, task.input_spec)):
+            fill(job, trainer)
+    return [pool]
+
+
+def _shuffled(data: DataModule, split: str) -> Rows:
+    rows = np.random.default_rng(0).permutation(data.index.rows(split))
+    return rows[~np.isin(rows, list(data.unreadable))]
 
 
 def _checked(batch: Batch) -> Batch:

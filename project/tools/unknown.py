@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from project.core.errors import require
 from project.core.protocols import Checkpoint
@@ -42,39 +41,25 @@ def stored_familiarity(checkpoint: Checkpoint) -> dict[str, Tensor]:
     return checkpoint["familiarity"]
 
 
-class Share(nn.Module):
-    """From (B, D) features to the (B) shares of the usual distances that are greater than their own."""
-
-    references: Tensor
-    distances: Tensor
-
-    def __init__(self, stored: dict[str, Tensor]) -> None:
-        super().__init__()
-        self.register_buffer("references", unit(stored["references"]))
-        self.register_buffer("distances", stored["distances"].double())
-
-    def forward(self, features: Tensor) -> Tensor:
-        own = nearest(F.normalize(features.to(self.references.dtype)), self.references)
-        return (self.distances > own[:, None]).to(own.dtype).mean(1)
-
-
 class Judge:
     """Scores the features of one trained task."""
 
     def __init__(self, task: Task, checkpoint: Checkpoint) -> None:
-        self.share = Share(stored_familiarity(checkpoint))
+        stored = stored_familiarity(checkpoint)
         trained, now = DataSpec(**checkpoint["data_spec"]), task.data_spec
         require(
             (trained.size, trained.whole_picture, trained.fps) == (now.size, now.whole_picture, now.fps),
             "Familiarity holds only for the preprocessing that the run was trained with. Leave out unknown, "
             "or data.image_size, data.whole_picture and data.fps.",
         )
+        self.references, self.distances = unit(stored["references"]), stored["distances"]
         self.tap = Tap(task)
 
     def familiarity(self, noted: list[Tensor], samples: int) -> Tensor:
+        """For each sample, the share of the usual distances that are greater than its own."""
         features = self.tap.features(noted, samples)
         assert features is not None  # or training would have stored nothing
-        return self.share(features)
+        return (self.distances > nearest(features, self.references)[:, None]).double().mean(1)
 
 
 def mark_unknown(model: Task, checkpoints: Iterable[Checkpoint]) -> None:

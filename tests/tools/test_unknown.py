@@ -7,8 +7,10 @@ import torch
 from PIL import Image
 
 from project import Predictor
+from project.core.sweep import best_checkpoints
 from project.models import Task
 from tests import make
+from tests.pretend import pretend
 from tests.ranks import run_ranks
 from tests.run import TROUBLE, assert_same_run, checkpoint, cli, fit, read_csv, tiny
 
@@ -79,6 +81,18 @@ def test_familiarity_is_the_share_of_unseen_images_that_lie_farther(options, val
         assert row == plain | ({"label": "", "label_2": ""} if is_refused else {})
 
 
+@pytest.mark.parametrize("options", [FROZEN, KEPT])
+def test_unlabelled_images_stand_in_for_missing_validation_images(options):
+    paths = listed({"train": 12, "val": 3})
+    others = [make.picture(f"new/{number}.png", (30, 90, 90), (8, 8), number) for number in range(100)]
+    Path("new/bad.png").write_text("no image")
+    Path("table.pool").write_text("\n".join(map(str, ["gone.png", "new/bad.png", *paths["train"], *others])))
+    fit("image", "table.csv", options)
+    expected = 1 - (directions("run", paths["val"] + others) @ directions("run", paths["train"]).T).max(1)
+    found = checkpoint("run", "best")["familiarity"]["distances"]
+    assert found.numpy() == pytest.approx(sorted(expected), rel=0.05)
+
+
 def test_views_and_threads_leave_familiarity_alone(photos):
     fit("image", photos, KEPT)
     paths = [*sorted(photos.glob("*/*.png")), stripes("z.png")]
@@ -92,10 +106,20 @@ def test_views_and_threads_leave_familiarity_alone(photos):
 @pytest.mark.parametrize("kind", ["tags", "numbers"])
 def test_tags_lose_their_label_and_numbers_stay(kind):
     options = f"--data.label_kind {kind} --data.label_columns {'label' if kind == 'tags' else 'price'}"
-    fit("image", make.mixtures("mixtures", 16)[kind], f"{FROZEN} {options}")
+    table = make.mixtures("mixtures", 16)[kind]
+    table.with_suffix(".pool").write_text(make.picture("mixtures/unlabelled.png").name)
+    fit("image", table, f"{FROZEN} {options}")
     (row,), (plain,) = (predicted("run", stripes("z.png"), flag) for flag in ("--unknown true", ""))
     assert float(row.pop("familiarity")) < 0.05
     assert row == plain | ({"label": ""} if kind == "tags" else {})
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_on_a_gpu(photos, kind):
+    with pretend(kind):
+        fit("image", photos, f"{FROZEN} --trainer.accelerator {kind} --trainer.max_steps 1")
+        rows = Predictor("run", kind, unknown=True)([stripes("z.png"), photos])
+    assert (shares(rows)[0], max(shares(rows))) == (0, 1)
 
 
 def test_a_large_set_is_sampled_without_losing_a_rare_class(monkeypatch):
@@ -131,9 +155,11 @@ def test_training_and_a_resume_are_unchanged(photos, troubled):
 
 
 @pytest.mark.slow
-def test_two_processes_keep_what_one_does(photos):
-    fit("image", photos, FROZEN, "one")
-    ended = run_ranks(f"fit {tiny('image', photos)} {FROZEN} --run_dir two", 2)
+def test_two_processes_keep_what_one_does():
+    listed({"train": 12, "val": 3})
+    Path("table.pool").write_text("\n".join(make.picture(f"{n}.png", seed=n).name for n in range(5)))
+    ended = run_ranks(f"fit {tiny('image', 'table.csv')} {FROZEN} --run_dir two", 2)
+    fit("image", "table.csv", FROZEN, "one")
     assert ended.statuses == [0, 0], ended.out
     torch.testing.assert_close(*(checkpoint(run)["familiarity"] for run in ("one", "two")))
 
@@ -141,7 +167,7 @@ def test_two_processes_keep_what_one_does(photos):
 @pytest.mark.slow
 def test_a_sweep_gives_the_mean_of_its_runs(photos):
     cli(f"sweep {tiny('image', photos)} {KEPT} --folds 2 --run_dir folds")
-    runs = [shares(predicted(path, photos)) for path in Path("folds").rglob("best.ckpt")]
+    runs = [shares(predicted(path, photos)) for path in best_checkpoints("folds")]
     assert len(runs) == 2
     assert shares(predicted("folds", photos)) == pytest.approx(np.mean(runs, 0), abs=1e-5)
 
