@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from project import Predictor, UserError
+from project.data import ImageData, read_image
 from project.models import Task
 from tests import make
 from tests.run import checkpoint
@@ -45,6 +46,42 @@ def test_eight_threads_get_the_timelines_that_one_gets(trained, timelines, eager
 def test_eight_threads_get_the_masks_that_one_gets(trained, scenes, eager_threads):
     predictor = Predictor(trained("segmentation"), "cpu")
     assert_threads_agree(lambda path: predictor(path)[0]["mask"].tobytes(), list(scenes.glob("images/*")))
+
+
+@pytest.mark.parametrize("task", ["image", "segmentation", "video"])
+def test_inputs_in_memory_need_no_file(trained, photos, timelines, monkeypatch, task):
+    predictor = Predictor(trained(task), "cpu")
+    path = timelines.with_name("v0.mp4") if task == "video" else photos / "red/0.png"
+    monkeypatch.setattr("tempfile.TemporaryDirectory", None)
+    for sample in [path.read_bytes(), *([] if task == "video" else [Image.open(path), read_image(path)])]:
+        assert [row | {"path": str(path)} for row in predictor(sample)] == predictor(path)
+    with pytest.raises(UserError, match=r"^input 1"):
+        predictor([path, b"damaged"])
+
+
+def test_each_array_in_a_list_has_the_rate(trained, timelines):
+    frames, path = np.stack([make.flat(0)] * 12), timelines.with_name("v0.mp4")
+    rows = Predictor(trained("video"), "cpu")([frames, path, frames[:6]], fps=24)
+    ends = {row["path"]: row["end"] for row in rows}
+    assert (ends["input 0"], ends["input 2"]) == (0.5, 0.25)
+
+
+class ReadsPaths(ImageData):
+    def load(self, row, training):
+        return {"input": read_image(self.index.path(row))[[2, 1, 0]]}
+
+
+class WritesInputs(ImageData):
+    def write_input(self, sample, stem):
+        return super().write_input(sample[..., ::-1], stem)
+
+
+@pytest.mark.parametrize("kind", [ReadsPaths, WritesInputs])
+def test_a_subclass_that_needs_a_file_gets_one(trained, kind):
+    predictor, red = Predictor(trained("image"), "cpu"), make.flat(make.COLOURS["red"], 8, 8)
+    expected = predictor([red[..., ::-1], red])
+    predictor.data = kind()
+    assert predictor([red, red[..., ::-1]]) == [pytest.approx(row, abs=1e-5) for row in expected]
 
 
 def test_two_streams_can_take_turns(trained, photos):

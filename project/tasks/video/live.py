@@ -58,12 +58,29 @@ class Window:
 
     def add(self, step: Tensor, times: int) -> None:
         features = self.model.encode(step.to(self.model.device))
+        if not self.features and self.model.data_spec.dense:
+            self.length = self._reach(features)
         self.features = (self.features + [features] * min(times, self.length))[-self.length :]
 
     def logits(self) -> Tensor:
-        """(K), of the last step or of the whole window."""
-        logits = self.model.classify(torch.cat(self.features)[None])[0].float()
+        return self._classify(torch.cat(self.features))
+
+    def _classify(self, features: Tensor) -> Tensor:
+        """(K) logits, of the last step or of the whole window."""
+        logits = self.model.classify(features[None])[0].float()
         return logits[:, -1] if self.model.data_spec.dense else logits
+
+    def _reach(self, features: Tensor) -> int:
+        """Most heads look back less than a window. A step whose NaN never reaches the last is not kept."""
+        kept = 1
+        while kept < self.length:
+            steps = features.repeat(self.length, 1)
+            steps[:-kept] = torch.nan
+            logits = self._classify(steps)
+            if logits.isfinite().all() and logits.allclose(self._classify(steps[-kept:]), atol=1e-4):
+                return kept
+            kept *= 2
+        return self.length
 
 
 class Live:
@@ -90,7 +107,9 @@ class Live:
     def push(self, frame: object) -> Row | None:
         """Take the next RGB image or row of features. Return the answer if that completes a step, else None.
 
-        The answer's `time` is that of the step's last frame, in seconds from the first that was pushed.
+        `time` is the moment that the answer is about, in seconds from the first frame: the middle of the
+        latest step, or for a model of whole clips that of its window.
+
         A frame that is refused changes nothing. The caller may use a frame's memory again at once.
         """
         if not isinstance(frame, os.PathLike | str | bytes | bytearray | Image.Image | np.ndarray | Tensor):
@@ -126,7 +145,7 @@ class Live:
             self._encode([frame] * size, still)
         self.clip = [frame] * left if steps else self.clip + [frame] * times
         self.taken += times
-        return self._answer((self.taken - left - 1) / self.models_fps) if steps else None
+        return self._answer() if steps else None
 
     def _encode(self, frames: list[Tensor], times: int) -> None:
         is_row = self.model.data_spec.encoded
@@ -134,11 +153,13 @@ class Live:
         for window in self.windows:
             window.add(step, times)
 
-    def _answer(self, time: float) -> Row:
+    def _answer(self) -> Row:
         objective, each = self.model.target_kind, [window.logits() for window in self.windows]
         logits = objective.pool(torch.stack(each)) if len(each) > 1 else each[0]
         (row,) = objective.rows(logits[None], self.model.top_k)
-        own: Row = {"time": time}
+        steps = 1 if self.model.data_spec.dense else len(self.windows[0].features)
+        last, frames = self.taken - len(self.clip) - 1, steps * self.model.input_spec.clip_frames
+        own: Row = {"time": (last - (frames - 1) / 2) / self.models_fps}
         if self.model.data_spec.label_kind == "tags":  # that of the most doubtful tag
             own |= {"label": row.pop("label"), "confidence": float(logits.abs().min().sigmoid())}
         return own | {unused(name, own | row) if name in own else name: cell for name, cell in row.items()}

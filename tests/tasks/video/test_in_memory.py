@@ -9,19 +9,21 @@ import pytest
 import torch
 
 from project.data import VideoData
+from project.data.held import Held
 from project.spec import DataSpec, InputSpec
 from tests import make
 
 
-def loaded(data, sample, fps=None):
+def loaded(data, sample, fps=None, written=False):
     """As a `Predictor` serves one call to a model of 8 steps a second."""
     data = copy.copy(data)
     data.input_fps = fps
-    data.use_inputs(
-        sample
-        if isinstance(sample, Path)
-        else data.write_input(sample, Path(f"input {fps:.0f}" if fps else "input"))
-    )
+    if isinstance(sample, Path):
+        data.use_inputs(sample)
+    elif written:
+        data.use_inputs(data.write_input(sample, Path("input")))
+    else:
+        data.catalogue.use_inputs(data.hold_input(Held("input", sample)))
     encoded = getattr(sample, "ndim", 0) == 2
     data.serve(
         DataSpec(["a", "b"], channels=1 if encoded else 3, encoded=encoded), InputSpec((16, 16), fps=8)
@@ -60,6 +62,13 @@ def test_features_that_were_learned_without_a_rate_are_all_taken(caplog):
 
 def test_the_rate_is_not_that_of_files_or_of_later_calls(caplog):
     data = VideoData()
-    loaded(data, np.stack(make.numbered_frames(8)), 24)
-    assert loaded(data, Path("input 24"), 24)["duration"] == 1
+    loaded(data, np.stack(make.numbered_frames(8)), 24, written=True)
+    assert loaded(data, Path("input"), 24)["duration"] == 1
     assert not caplog.text
+
+
+@pytest.mark.parametrize("shape", [(9, 20, 30, 3), (9, 20, 30, 1), (9, 1)])
+def test_what_is_held_gives_the_very_steps_of_its_files(shape):
+    sample, data = np.random.default_rng(0).integers(0, 256, shape, np.uint8), VideoData(fps=8)
+    held, written = (loaded(data, sample, 12, written) for written in (False, True))
+    torch.testing.assert_close(held, written, atol=0, rtol=0)
