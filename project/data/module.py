@@ -56,6 +56,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         split_from: A run whose samples keep their splits. Unset, it is `init_from`; `false` divides all anew.
         label_kind: Each sample has one `class`, any `tags`, `numbers`, or `none`. Also a class attribute.
         cache_precision: In which cached features are worked out. `auto` is `bfloat16` on a CPU that has it.
+        val_min_per_class: With fewer samples a class, on average, no share is held out, and all train.
     """
 
     demo_name = ""  # with one, the demo is written only once: change it whenever `write_demo` changes
@@ -100,6 +101,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         split_from: str | Literal[False] | None = None,
         label_kind: LabelKind = "class",
         cache_precision: Literal["auto", "float32", "bfloat16"] = "auto",
+        val_min_per_class: int = 0,
     ) -> None:
         super().__init__()
         require_range("data.batch_size", batch_size, 1)
@@ -114,7 +116,7 @@ class DataModule(Recorded, pl.LightningDataModule):
         self.sharding = sharding or Sharding()
         self.unreadable: dict[int, str] = {}  # the skipped rows that this process has met, with the reasons
         run = split_from if split_from is False else expand(split_from) if split_from else None
-        self.catalogue = Catalogue(self, val_fraction, num_folds, fold, split_seed, run)
+        self.catalogue = Catalogue(self, val_fraction, num_folds, fold, split_seed, run, val_min_per_class)
         self.delivery = Delivery(self, epoch_batches, as_tuples, resident_gb, cache_precision)
 
     # What a task defines, or may replace.

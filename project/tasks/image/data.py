@@ -1,5 +1,6 @@
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -72,6 +73,7 @@ class ImageData(DataModule):
         white_level: The value that is white in images of more than 8 bits, such as 4095 for 12.
         group_column: The heading of the ids, such as patients', whose samples are never divided by a split.
         tag_values: What other cells of a table of tags mean, as in `{'': false, -1: true}`.
+        min_epoch_samples: A smaller training split is repeated within each epoch, to give it enough steps.
     """
 
     demo_name = "digits-1"
@@ -95,11 +97,13 @@ class ImageData(DataModule):
         white_level: int | None = None,
         group_column: str | None = None,
         tag_values: dict[str, bool | int] | None = None,
+        min_epoch_samples: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(label_kind=label_kind, **kwargs)
         require_range("data.cache_views", cache_views, 0, 1000)
         require_range("data.white_level", white_level, 1)
+        require_range("data.min_epoch_samples", min_epoch_samples, 0, 10**7)
         self.tables = TableSettings.of(
             self.label_kind, path_column, label_columns, file_root, group_column, tag_values
         )
@@ -113,6 +117,7 @@ class ImageData(DataModule):
         self.cache_pixels = cache_pixels
         self.label_offset = label_offset
         self.white_level = white_level
+        self.min_epoch_samples = min_epoch_samples
         self.chosen_source, self.source = source, source or Source()
         self.cache: ImageCache | None = None
 
@@ -153,6 +158,10 @@ class ImageData(DataModule):
 
     def configured_spec(self) -> dict[str, Any]:
         return {"size": self.size, "whole_picture": self.whole_picture}
+
+    def train_rows(self) -> Rows:
+        rows = super().train_rows()
+        return rows.repeat(max(math.ceil(self.min_epoch_samples / max(len(rows), 1)), 1))
 
     def write_demo(self, folder: Path) -> None:
         from project.tasks.image.demo import write_digits
