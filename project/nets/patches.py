@@ -28,7 +28,7 @@ class Transformer(Protocol):
 class PatchBackbone(nn.Module):
     """From (B, C, H, W) pixels of any size to a (B, width, h, w) map that covers the whole image.
 
-    An image is resized to the nearest whole number of patches, so h is about H / 14 for DINOv2.
+    An image is stretched to the next whole number of patches, so h is about H / 14 for DINOv2.
 
     Args:
         name: A vision transformer of timm or of Hugging Face.
@@ -86,9 +86,8 @@ class PatchBackbone(nn.Module):
         return whole
 
     def _grid(self, images: Tensor) -> tuple[int, int]:
-        sides = zip(images.shape[-2:], self.patch, strict=True)
-        rows, columns = (torch.sym_max((side + patch // 2) // patch, 1) for side, patch in sides)
-        return cast(int, rows), cast(int, columns)
+        (height, width), (down, across) = images.shape[-2:], self.patch
+        return (height + down - 1) // down, (width + across - 1) // across
 
     def _encode(self, images: Tensor) -> Tensor:
         (rows, columns), maps = self._grid(images), []

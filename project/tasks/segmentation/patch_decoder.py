@@ -52,9 +52,10 @@ def follow_edges(logits: Tensor, images: Tensor, rounds: int) -> Tensor:
 
 def _neighbourhood(maps: Tensor) -> list[Tensor]:
     """The maps themselves, and shifted in eight directions by each distance."""
-    (height, width), margin = maps.shape[-2:], max(DISTANCES)
+    margin = max(DISTANCES)
     padded = F.pad(maps, [margin] * 4, "replicate")
     shifts = sorted({shift for far in DISTANCES for shift in product((-far, 0, far), repeat=2)})
-    return [
-        padded.narrow(2, margin + down, height).narrow(3, margin + across, width) for down, across in shifts
-    ]
+    # Counted from both ends, so that an exported model needs no arithmetic on the size.
+    cuts = {shift: slice(margin + shift, shift - margin or None) for shift in range(-margin, margin + 1)}
+    rows = {down: padded[:, :, cuts[down]] for down in sorted(dict(shifts))}
+    return [rows[down][..., cuts[across]] for down, across in shifts]
