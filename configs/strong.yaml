@@ -11,6 +11,8 @@ model:
     dropout: 0.5
     label_smoothing: 0.1
     calibrate: true
+    zero_head: true  # a few labels cannot train random weights away
+    familiarity: true  # checkpoints keep what predict --unknown true needs
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
@@ -22,6 +24,8 @@ data:
     root: null  # a folder or a CSV file; null is the demo
     image_size: null  # the backbone's own
     batch_size: 32
+    min_epoch_samples: 500  # fewer photos are repeated, so that the head gets enough steps
+    val_min_per_class: 5  # with fewer labels a class, none is held out
     cache_features: true
     cache_views: 0  # augmented views to cache beside each plain one
     augment:

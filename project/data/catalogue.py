@@ -164,9 +164,9 @@ class Catalogue:
         if not self.val_fraction or len(pool) >= self.val_min_per_class * (classes := len(np.unique(pool))):
             return self.val_fraction
         log.warning(
-            f"{len(pool):,} samples of {classes:,} classes are too few to hold any out, so all train, and the "
-            f"run has no validation scores. Label {self.val_min_per_class * classes:,}, or name --data.val_root, "
-            "or set --data.val_min_per_class 0."
+            f"{len(pool):,} samples of {classes:,} classes are too few to hold any out, so all train, and "
+            f"the run has no validation scores. Label {self.val_min_per_class * classes:,}, or name "
+            "--data.val_root, or set --data.val_min_per_class 0."
         )
         return 0
 

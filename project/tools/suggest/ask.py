@@ -22,9 +22,10 @@ from project.tools.needs import as_data_module, as_task
 from project.tools.suggest.features import NO_FEATURES, embed, frozen
 from project.tools.suggest.picks import pick
 from project.tools.suggest.sheet import is_sheet, require_room, write_sheets
-from project.tools.suggest.table import Worklist, can_be_listed
+from project.tools.suggest.table import Worklist, can_be_listed, write_pool
 
 log = logging.getLogger(__name__)
+POOL = 500  # images
 
 
 @runtime_checkable
@@ -73,11 +74,13 @@ def suggest(config: Config, inputs: Path, count: int, output: Path) -> None:
         for place, row in enumerate(rows.tolist())
         if row >= len(new) and (other := others[row - len(new)]).trains
     }
-    picks = pick(features, free, labels, count, config["seed_everything"] or 0)
+    seed = config["seed_everything"] or 0
+    picks = pick(features, free, labels, count, seed)
     require(picks, f"All new images in {inputs} are copies of some that are labelled or listed.")
 
     # Read anew: the user may have saved it while the features were worked out.
     Worklist(output, tables).append([(paths[rows[row]], guess, chance) for row, guess, chance in picks])
+    write_pool(output, [paths[row] for row in np.random.default_rng(seed).permutation(rows[free])[:POOL]])
     waiting = [entry for entry in Worklist(output, tables).entries if not entry.label]
     kind = "doubtful" if picks[0].guess else "typical"
     log.info(f"Added {len(picks):,} {kind} images to {output}, out of {len(free):,}.")

@@ -29,7 +29,7 @@ class Pick(NamedTuple):
 
 
 def pick(features: Features, free: Rows, labels: Mapping[int, str], count: int, seed: int) -> list[Pick]:
-    """Up to `count` of the `free` rows of (N, D) features. None is a near-twin of another row that is not free.
+    """Up to `count` of the `free` rows of (N, D) features. They are unlike the rest and each other.
 
     `labels` has the rows that were asked for already, with "" where there is no answer yet. Until it has two
     classes the picks are typical and varied. From then on they are doubtful.
@@ -50,8 +50,7 @@ def pick(features: Features, free: Rows, labels: Mapping[int, str], count: int, 
     second, first = np.partition(chances[free], -2)[:, -2:].T
     order = free[np.argsort(first - second, kind="stable")]
     # The most doubtful often lie at one border between two classes. Clustering a shortlist spreads them out.
-    length = min(SHORTLIST * count, len(free) // 2)
-    shortlist = _without_twins(unit, order, taken, length, TWIN_LIMITS[:1])
+    shortlist = _without_twins(unit, order[: len(order) // 2], taken, SHORTLIST * count, TWIN_LIMITS[:1])
     if len(shortlist) > count:
         chosen = _typical(unit, shortlist, taken[:0], count, seed)[:count]
     else:
@@ -81,7 +80,7 @@ def _typical(unit: Features, free: Rows, taken: Rows, count: int, seed: int) -> 
 
 
 def _without_twins(unit: Features, order: Rows, taken: Rows, count: int, limits: Sequence[float]) -> Rows:
-    """The first `count` rows that are unlike the taken ones and each other. Each limit fills up the last's."""
+    """The first `count` rows that are unlike the taken ones and each other, by one limit after another."""
     chosen: list[int] = []
     seen = unit[np.r_[taken, order[:count]]]  # with room for the chosen
     for limit in limits:

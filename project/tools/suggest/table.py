@@ -33,7 +33,6 @@ class Entry(NamedTuple):
     path: Path
     label: str
     trains: bool
-    guess: str
 
 
 class Worklist:
@@ -55,13 +54,11 @@ class Worklist:
         self.files = FileFinder(path, IMAGES, settings.file_root)
         self.files.learn(self.table.examples(self.places["path"]))
         self.entries, self.lost = list[Entry](), list[int]()
-        places = [self.places[name] for name in ("path", "label", "split", "guess")]
-        for number, (written, label, declared, guess) in self.table.select(places):
+        places = [self.places[name] for name in ("path", "label", "split")]
+        for number, (written, label, declared) in self.table.select(places):
             split = SPLIT_NAMES.get(declared.strip().lower())
             if file := self._find(written, split):
-                self.entries.append(
-                    Entry(number, file, plain_label(label).strip(), split in (None, "train"), guess)
-                )
+                self.entries.append(Entry(number, file, plain_label(label).strip(), split in (None, "train")))
             else:
                 self.lost.append(number)
 
@@ -118,6 +115,13 @@ class Worklist:
         tails = ["/".join(file.parts[start:]) for start in range(len(file.parts) - 1, 0, -1)]
         short = (tail for tail in tails if tail == tail.strip() and self._find(tail) == file)
         return next(short, file.as_posix())
+
+
+def write_pool(table: Path, files: Sequence[Path]) -> None:
+    """List ordinary images beside the table, by which `fit` judges familiarity. The picks are odd ones."""
+    home = Path(os.path.abspath(table.parent))
+    names = (file.relative_to(home) if file.is_relative_to(home) else file for file in files)
+    write_atomically(table.with_suffix(".pool"), "".join(f"{name.as_posix()}\n" for name in names))
 
 
 def can_be_listed(file: Path) -> bool:

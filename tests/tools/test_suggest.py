@@ -1,0 +1,147 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from project.data.sources.source import TableSettings
+from project.tools.suggest.picks import pick
+from project.tools.suggest.sheet import write_sheets
+from project.tools.suggest.table import Entry, Worklist
+from tests import make
+from tests.run import cli, fit, read_csv, tiny
+
+FROZEN = "--model.freeze true --data.cache_features true --trainer.max_epochs 1"
+
+
+def suggest(options="", status=0, output="labels.csv"):
+    return cli(f"suggest {tiny('image', None)} --input photos --output {output} {options}", status)
+
+
+def blobs(sizes):
+    """Tight groups of features, and each row's group."""
+    generator, groups = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
+    centres = generator.normal(size=(len(sizes), 200))
+    return (centres[groups] + generator.normal(size=(len(groups), 200)) / 2).astype(np.float32), groups
+
+
+def test_the_first_picks_are_the_middles_of_groups_that_nobody_has_asked_about():
+    features, groups = blobs([60, 30, 10, 5])
+    for group in range(4):
+        features[groups.searchsorted(group)] = features[groups == group].mean(0)
+    assert [own.row for own in pick(features, np.arange(105), {}, 4, 0)] == [0, 60, 90, 100]
+    assert [own.row for own in pick(features, np.arange(1, 105), {0: ""}, 3, 0)] == [60, 90, 100]
+
+
+def test_later_picks_lie_between_the_classes_and_are_no_twins():
+    features, _ = blobs([20, 20])
+    noise = np.random.default_rng(1).normal(size=(20, 200)).astype(np.float32)
+    between = features.mean(0) + noise / 2
+    features = np.concatenate([features, between, between[:1] + noise / 100])  # and 20 twins of the first
+    picks = pick(features, np.setdiff1d(range(80), [0, 20, 40]), {0: "a", 20: "b", 40: ""}, 2, 0)
+    assert [40 < own.row < 60 and 0.5 <= own.confidence < 0.9 for own in picks] == [True, True]
+
+
+def test_copies_are_never_asked_for():
+    features = blobs([1, 1, 1])[0].repeat(4, 0)
+    assert sorted(own.row // 4 for own in pick(features, np.arange(1, 12), {0: ""}, 9, 0)) == [1, 2]
+
+
+def test_rounds_lead_to_a_run_from_the_same_cache():
+    make.photos("photos")
+    Path("photos/broken.png").write_text("no image")
+    table, ask = Path("photos/labels.csv"), "--data.root photos/labels.csv --count"
+    assert "broken.png" in suggest(f"{ask} 6", output=table).err
+    first = read_csv(table)
+    assert [list(row.items())[1:] for row in first] == [
+        [("label", ""), ("guess", ""), ("confidence", "")]
+    ] * 6
+    assert {Path(row["path"]).parent.name for row in first} == set(make.COLOURS)
+    assert "no labels yet" in fit("image", table, FROZEN, status=1).err
+
+    typed = "path,label,guess,confidence\n" + "".join(
+        f"{r['path']},{r['path'].split('/')[0]},,\n" for r in first
+    )
+    table.write_text(typed)
+    assert "out of 24" in suggest(f"{ask} 4", output=table).out  # neither the sheet nor the broken file
+    assert table.read_text().startswith(typed)
+    rows = read_csv(table)
+    assert len({row["path"] for row in rows}) == 10
+    assert [row["guess"] for row in rows[6:]] == [row["path"].split("/")[0] for row in rows[6:]]
+    assert len(Path("photos/labels.pool").read_text().splitlines()) == 24
+
+    run = fit("image", table, f"{FROZEN} --data.val_min_per_class 5 --data.min_epoch_samples 20")
+    assert "4 rows have no label, and are left out: 8, 9, 10, 11." in run.err
+    assert "6 samples of 3 classes are too few" in run.err
+    assert "Cached features: all there" in run.out
+    assert "Finished 6 steps" in run.out  # 6 samples, 4 times, in batches of 4
+
+
+def test_a_folder_of_unlabelled_photos_is_warned_of_and_picked_from():
+    make.photos("photos", 3)
+    shutil.move("photos/red", "photos/Unlabeled")
+    result = suggest("--data.root photos --count 9", output="far/away.csv")
+    assert "the folder Unlabeled counts as a class" in result.err
+    wanted = [str(path.absolute()) for path in sorted(Path("photos/Unlabeled").iterdir())]
+    assert sorted(row["path"] for row in read_csv("far/away.csv")) == wanted
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    ("saved", "added"),
+    [
+        ("path,label\na.png,café\n", "é.png,\n"),
+        ("note;Label;Path;confidence\r\nmine;café;a.png", "\r\n;;é.png;0,50\r\n"),
+        ("My photos\rpath\tlabel\tsplit\ra.png\tcafé\tval\r", "é.png\t\ttrain\r"),
+    ],
+)
+def test_a_resaved_table_is_continued_in_its_own_form(saved, added, encoding):
+    table = Path("labels.csv")
+    table.write_bytes(saved.encode(encoding))
+    Path("a.png").touch(), Path("é.png").touch()
+    Worklist(table, TableSettings()).append([(Path("é.png").absolute(), "café", 0.5)])
+    assert table.read_bytes() == (saved + added).encode(encoding)
+    assert [entry.label for entry in Worklist(table, TableSettings()).entries] == ["café", ""]
+
+
+def test_names_that_the_table_cannot_hold_as_they_are():
+    table, files = Path("labels.csv"), [Path(name).absolute() for name in ("a.png", "=1.png", " 猫.png")]
+    for file in files:
+        file.touch()
+    table.write_text("path,label\na.png,café\n", "cp1252")
+    Worklist(table, TableSettings()).append([(file, "", None) for file in files[1:]])
+    assert "\n'=1.png," in table.read_text("utf-8")
+    found = [(entry.path, entry.label) for entry in Worklist(table, TableSettings()).entries]
+    assert found == list(zip(files, ["café", "", ""], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("labels.csv", "name,price\ntea,3\n", "lacks the column path or label"),
+        ("labels.csv", 'path,label\nphotos/red/0.png,"red\n', "quote that is left open"),
+        ("labels.png", "mine", "would overwrite labels.png"),
+    ],
+)
+def test_a_file_that_is_in_the_way_stays_as_it_is(name, content, message):
+    make.photos("photos", 2)
+    Path(name).write_text(content)
+    assert message in suggest(status=1).err
+    assert Path(name).read_text() == content
+
+
+def test_sheets_show_the_rows_in_order_and_go_when_they_are_done():
+    files = [make.picture(f"{name}.png", colour) for name, colour in make.COLOURS.items()]
+    entries = [Entry(row + 2, files[row % 3], "", True) for row in range(53)]
+    assert write_sheets(Path("a.csv"), entries, None) == [Path("a.png"), Path("a.2.png")]
+    with Image.open("a.2.png") as sheet:
+        middles = np.array(sheet)[160, 120::232]
+    np.testing.assert_allclose(middles, [make.COLOURS[name] for name in ("red", "blue", "green")], atol=40)
+    write_sheets(Path("a.csv"), entries[:1], None)
+    assert not Path("a.2.png").exists()
+
+
+def test_a_head_that_starts_at_zero_has_no_opinion(photos):
+    fit("image", photos, f"{FROZEN} --model.zero_head true --model.optimizer.lr 0")
+    assert float(read_csv("run/metrics.csv")[0]["train/loss"]) == pytest.approx(np.log(3))
