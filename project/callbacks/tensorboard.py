@@ -132,7 +132,8 @@ def _log_graph(board: TensorBoard, model: pl.LightningModule, example: torch.Ten
     modes = [(module, module.training) for module in model.modules()]
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), torch.no_grad():
-            board.experiment.add_graph(torch.jit.trace(model.eval(), example, check_trace=False), example)
+            traced = torch.jit.trace(model.eval(), example, check_trace=False, strict=False)  # allows a dict
+            board.experiment.add_graph(traced, example)
     except Exception as error:  # a missing picture is no reason to lose a run
         log.info(f"TensorBoard gets no graph, because the model cannot be traced ({type(error).__name__}).")
     finally:

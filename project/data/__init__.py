@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from project.data.augment import Augment as Augment
     from project.data.encoder import Encoder as Encoder
     from project.data.feature_cache import FeatureCache as FeatureCache
+    from project.data.images import open_image as open_image
     from project.data.images import read_image as read_image
     from project.data.images import resize as resize
     from project.data.index import Index as Index
