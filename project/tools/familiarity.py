@@ -121,7 +121,10 @@ class Familiarity(pl.Callback):
         data, index = self.data, self.data.index
         train = _shuffled(data, "train")
         _, probe = self._encode(data, train[:PROBED])
-        if not len(probe) or torch.equal(probe, self._probe):  # as with a frozen backbone
+        if torch.equal(probe, self._probe):  # as with a frozen backbone
+            return
+        self._probe, self._measured = probe, {}
+        if not len(probe):
             return
         room = min(MAX_REFERENCES, MAX_BYTES // (2 * probe.shape[1]))
         train, features = self._encode(data, _evenly(train, index.labels[train])[:room])
@@ -130,7 +133,6 @@ class Familiarity(pl.Callback):
         distances = [nearest(own, unit(references)) for own in unseen if len(own)]
         if sum(map(len, distances)) < FEW:
             distances.append(_among_themselves(references, index.groups[train]))
-        self._probe = probe
         self._measured = {"references": references, "distances": torch.cat(distances).float().sort().values}
 
     def _encode(self, data: DataModule, rows: Rows) -> tuple[Rows, Tensor]:

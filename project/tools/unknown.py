@@ -24,7 +24,7 @@ def stored_familiarity(checkpoint: Checkpoint) -> dict[str, Tensor]:
     spec, stored = checkpoint["data_spec"], checkpoint.get("familiarity")
     require(spec.get("window") or not spec.get("dense"), "Masks have no familiarity. Leave out unknown.")
     require(
-        checkpoint["model"]["init_args"].get("familiarity"),
+        stored is not None or checkpoint["model"]["init_args"].get("familiarity"),
         "This run has not kept the training features that unknown needs. Train it again with "
         "--model.familiarity true and a new run_dir.",
     )
