@@ -8,6 +8,7 @@ parser.add_list("--vary", metavar="KEY=A,B", help="values, or a range")
 parser.add_argument("--trials", type=int, metavar="N", help="search with Optuna, not on a grid")
 parser.add_argument("--folds", type=int, metavar="K", help="cross-validate each trial")
 parser.add_argument("--seeds", type=int, default=1, metavar="N", help="repeat each trial")
+parser.add_argument("--cluster", metavar="ADDRESS", help="do the runs on a Ray cluster")
 
 
 def run(request: Request) -> None:
@@ -29,4 +30,5 @@ def run(request: Request) -> None:
         trials=request.trials,
         folds=request.folds,
         seeds=request.seeds,
+        cluster=request.cluster,
     )

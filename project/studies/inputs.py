@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from project.core.files import to_utf8
 from project.core.roles import arguments_with
 from project.data.folders import is_litter
 from project.data.module import DataModule
-from project.engine.config import Config, build
+from project.engine.config import Config, build, flatten
 from project.engine.merge import class_of
 from project.engine.run_folder import LOCK, write_json
 from project.studies.samples import TABLE, Listed, parse_samples, samples_of
@@ -23,6 +23,7 @@ from project.studies.workers import FAILURES, silenced
 
 STAMPS = "files.json"
 MAX_TABLE_BYTES = 1 << 27
+EXAMPLES = 100
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Listing:
     samples: str = ""  # their names and labels
     splits: str = ""  # the same, with their splits
     files: str = ""
+    examples: Sequence[str] = ()  # paths from all over the index, since a table may name any place
 
 
 class Inputs:
@@ -68,6 +70,16 @@ class Inputs:
     def save(self) -> None:
         write_json(self.path, self.stamps)
 
+    def paths(self, config: Config) -> list[str]:
+        """What a run reads, as far as can be told: a plain module does not say which arguments are paths."""
+        own = flatten({key: config[key] for key in ("model", "data", "init_from")})
+        own.pop("data.cache_dir", None)  # each machine may have its own
+        values = [item for value in own.values() for item in (value if isinstance(value, list) else [value])]
+        with suppress(*FAILURES):
+            values += self._listing(config).examples
+        paths = [os.path.expanduser(value) for value in values if isinstance(value, str)]
+        return [path for path in paths if os.path.exists(path)]
+
     def _stamps(self, config: Config) -> dict[str, str]:
         """Weights that are gone have none: no further run can start from them."""
         stamps, model = {"data": self._listing(config).files}, config["model"]
@@ -89,6 +101,8 @@ class Inputs:
             listing = _digests(parse_samples(to_utf8(data.catalogue.split_table())))
             if node["init_args"].get("root"):  # or it makes its own samples
                 listing.files = _stamp_of_data(data)
+                rows = range(0, len(data.index), len(data.index) // EXAMPLES + 1)
+                listing.examples = [str(data.index.path(row)) for row in rows]
             self._listings[key] = listing
         return self._listings[key]
 

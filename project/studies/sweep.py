@@ -25,7 +25,7 @@ from project.studies.out_of_fold import HeldOut, write_out_of_fold
 from project.studies.samples import warn_of_other_validation
 from project.studies.space import Space, Values, draw, grid, probes, read_axis
 from project.studies.trial import Goal, Trial, has_ended
-from project.studies.workers import Job, Keys, Workers, devices_of, silenced
+from project.studies.workers import Job, Keys, Runner, Workers, devices_of, silenced
 
 log = logging.getLogger(__name__)
 NO_SCORE = "It has no finite score to rank by. Log a validation loss, or set checkpoint.monitor."
@@ -49,6 +49,7 @@ def sweep(
     trials: int | None = None,
     folds: int | None = None,
     seeds: int = 1,
+    cluster: str | None = None,
 ) -> Run:
     """Run a sweep, or continue the one in `run_dir`. The summary is that of the best trial.
 
@@ -60,6 +61,7 @@ def sweep(
         trials: Search with Optuna for this many trials. Unset, every combination is tried.
         folds: Cross-validate each trial. The data module needs the keys `num_folds` and `fold`.
         seeds: Repeat each trial, or each fold, with this many seeds, counting up from the config's.
+        cluster: Do the runs on the Ray cluster whose head is at this `HOST:PORT`, or `auto` for this node's.
     """
     require_range("--trials", trials, 1)
     require_range("--folds", folds, 2)
@@ -71,7 +73,7 @@ def sweep(
     keys = list(overrides.items() if isinstance(overrides, Mapping) else overrides)
     with console_logging():
         layers = read_layers([config] if isinstance(config, str | Path) else config)
-        return Sweep(layers, keys, expand(run_dir), space, trials, folds, seeds).run()
+        return Sweep(layers, keys, expand(run_dir), space, trials, folds, seeds, cluster).run()
 
 
 @dataclass
@@ -83,6 +85,7 @@ class Sweep:
     budget: int | None  # of a search, in trials
     folds: int | None
     seeds: int
+    cluster: str | None = None  # its address
 
     def __post_init__(self) -> None:
         self.trials: list[Trial] = []
@@ -92,8 +95,8 @@ class Sweep:
 
     def run(self) -> Run:
         listed = [] if self.budget else grid(self.space)
-        first, *_ = [self._checked(values) for values in listed or probes(self.space)]
-        workers = Workers(devices_of(first))
+        first, *_ = configs = [self._checked(values) for values in listed or probes(self.space)]
+        workers = self._workers(configs)
         plan.require_own(self.folder)
         with claim(self.folder), closing(workers):
             log.info(f"Sweep folder  {self.folder}. If it is stopped, the same command continues it.")
@@ -110,6 +113,13 @@ class Sweep:
                 )
                 self._train(workers)
             return self._conclude()
+
+    def _workers(self, configs: list[Config]) -> Runner:
+        if self.cluster is None:
+            return Workers(devices_of(configs[0]))
+        from project.studies.cluster import Cluster
+
+        return Cluster(self.cluster, configs, self.folder)
 
     # From a trial's values to its runs.
 
@@ -172,10 +182,11 @@ class Sweep:
 
     def _jobs(self) -> Iterator[Job]:
         for trial in self.trials:
+            reads = self.inputs.paths(trial.config) if self.cluster and not trial.error else []
             for run, (fold, seed) in trial.runs.items():
                 if not trial.error and not has_ended(run):
                     own: Keys = [("seed_everything", seed), *([("data.fold", fold)] if self.folds else [])]
-                    yield Job(trial.number, run, [*trial.config.items(), *own])
+                    yield Job(trial.number, run, [*trial.config.items(), *own], reads)
 
     # The folder's record.
 
@@ -207,7 +218,7 @@ class Sweep:
 
     # Running, and saying what came of it.
 
-    def _train(self, workers: Workers) -> None:
+    def _train(self, workers: Runner) -> None:
         if not self.trials:
             return
         self._write_plan(unfinished=True)

@@ -12,6 +12,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from pytorch_lightning.accelerators import CPUAccelerator, CUDAAccelerator
@@ -36,8 +37,21 @@ class Job:
     trial: int
     folder: Path
     keys: Keys  # its whole config
+    reads: Sequence[str] = ()  # paths that another machine would have to see
     error: str = ""
     warnings: Sequence[str] = ()
+
+
+class Runner(Protocol):
+    """Where the runs are done. It starts nothing until it is first used."""
+
+    @property
+    def count(self) -> int:
+        """How many it does at once."""
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Job]: ...
+
+    def close(self) -> None: ...
 
 
 def devices_of(config: Config) -> list[Device]:
