@@ -64,7 +64,8 @@ class Node:
         for process in self.processes():
             with suppress(ProcessLookupError):
                 os.kill(process.pid, signal.SIGKILL)
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdin.close(), self.process.stdout.close()
 
 
 def serve(options):

@@ -144,7 +144,8 @@ class Cluster:
         log.info(f"The cluster has room for {self.count} at once. A run asks for {needs[0]}.")
         waiting: dict[Future[Job], Job] = {}
         # A process that has used one GPU cannot be given another. 0 is no limit.
-        train = ray.remote(max_retries=RETRIES, max_calls=int(any(own.gpus for own in needs)))(_train)
+        calls = int(any(own.gpus for own in needs))
+        train = ray.remote(max_calls=calls, max_retries=RETRIES, retry_exceptions=[InterruptedError])(_train)
         for job, own in zip(jobs, needs, strict=True):
             task = train.options(num_cpus=own.cpus, num_gpus=own.gpus)
             reference = task.remote(replace(job, folder=job.folder.absolute()), own, view)
@@ -248,8 +249,8 @@ def _inspect(nodes: list[Node], view: View) -> None:
         looks[node] = _look.options(scheduling_strategy=there).remote(view).future()
     for node, look in looks.items():
         error = look.exception()
-        if isinstance(error, UserError):
-            faults.append(f"{node.name} {error.cause}")  # type: ignore[attr-defined]
+        if isinstance(cause := getattr(error, "cause", None), UserError):
+            faults.append(f"{node.name} {cause}")
         elif error and node in _living_nodes():  # one that has died since takes no runs
             faults.append(f"{node.name} cannot start a run: {str(error).strip().splitlines()[-1]}")
     require(not faults, _unfit(faults))
@@ -265,10 +266,11 @@ def _unfit(faults: list[str]) -> str:
 def _outcome(job: Job, future: Future[Job]) -> Job:
     try:
         done = future.result()
-    except ray.exceptions.RayTaskError as error:  # not a run's failure, which `attempt` would have noted
-        raise error.cause from error
     except ray.exceptions.RayError as error:
-        return replace(job, error=f"Ray has lost this run, and given up. {str(error).splitlines()[0]}")
+        cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else error
+        if not isinstance(cause, ray.exceptions.RayError | InterruptedError):
+            raise cause from error  # it would have ended a sweep on one machine too
+        return replace(job, error=f"Ray has lost this run, and given up. {str(cause).splitlines()[0]}")
     with suppress(OSError):  # NFS remembers that a file was missing, until its folder is listed again
         for folder in (job.folder.parents[1], job.folder.parent, job.folder, job.folder / "checkpoints"):
             os.listdir(folder)
@@ -299,7 +301,10 @@ def _train(job: Job, needs: Needs, view: View) -> Job:
     _wait_until_free(job.folder)
     if not needs.gpus and dict(job.keys)["trainer"]["accelerator"] == "auto":
         job.keys.append(("trainer.accelerator", "cpu"))  # Ray need not hide the GPUs that it does not give
-    return attempt(job, 1)
+    try:
+        return attempt(job, 1)
+    except Stopped as stop:  # Ray repeats it if its node is being ended, but not if it was cancelled
+        raise InterruptedError(f"It was stopped by {stop.name}.") from None
 
 
 def _wait_until_free(folder: Path) -> None:

@@ -16,6 +16,7 @@ import torch
 
 import project
 from project.core import PACKAGE, signals
+from project.engine.fit import resolve_config
 from tests.ray_nodes import ENVIRONMENT, LOOPBACK, Node
 from tests.run import REPOSITORY, checkpoint, cli, read_csv, tiny
 
@@ -73,9 +74,7 @@ def head(add_node):
 @pytest.fixture
 def second(head, add_node):
     yield (node := add_node("second", environment=SLURM))
-    hosts = node.hosts()
     node.kill()
-    assert hosts <= {LOOPBACK}
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +126,7 @@ def sweep_until_waiting(line, nodes, action, status=0):
 def test_two_nodes_score_as_one_machine_also_when_one_is_killed(line, alone, head, second):
     line, both = f"{line} --cluster {head.address}", ["head", "second"]
     sweep_until_waiting(f"{line} --run_dir whole", both, Path("shut").unlink)
+    assert head.hosts() == second.hosts() == {LOOPBACK}
     assert results("whole") == alone
 
     for node in both:
@@ -192,6 +192,23 @@ def test_a_thin_projects_own_code_reaches_the_nodes(photos, head):
     assert "Sent from home." in log
     assert "python -m my_birds fit" in log
     assert f"python -m {PACKAGE} " not in log
+
+
+@pytest.mark.parametrize(
+    ("keys", "cpus", "gpus", "at_once"),
+    [
+        ({}, 8, 1, 4),
+        ({"data.num_workers": 2}, 3, 1, 4),
+        ({"runtime.gpu_memory_fraction": 0.4}, 3, 0.4, 8),
+        ({"trainer.accelerator": "cpu", "runtime.threads": 4, "data.num_workers": 1}, 5, 0, 6),
+    ],
+)
+def test_a_run_asks_for_what_its_config_needs(head, keys, cpus, gpus, at_once):
+    from project.studies import cluster
+
+    node = cluster.Node("id", "name", cpus=32, gpus=4)
+    needs = cluster.Needs.of(resolve_config("image", keys), [node])
+    assert (needs.cpus, needs.gpus, needs.runs_on(node)) == (cpus, gpus, at_once)
 
 
 def test_an_address_without_a_cluster_is_refused_at_once(line, head):

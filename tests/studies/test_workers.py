@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import sys
 from unittest.mock import Mock
 
 import pytest
@@ -67,3 +68,9 @@ def test_a_devices_process_has_its_share_of_the_cores_and_the_parents_way_to_sta
     finally:
         multiprocessing.set_start_method(ours, force=True)
     pipe.send.assert_called_once_with((3, method))
+
+
+def test_a_cluster_needs_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.delitem(sys.modules, workers.__name__.replace("workers", "cluster"), raising=False)
+    assert "needs the ray extra" in cli(f"{PLAIN} --cluster auto", 1).err
