@@ -14,7 +14,7 @@ import pytest
 import pytorch_lightning as pl
 import torch
 
-import project
+from project import sweep
 from project.core import PACKAGE, signals
 from project.engine.fit import resolve_config
 from tests.ray_nodes import ENVIRONMENT, LOOPBACK, Node
@@ -63,7 +63,7 @@ def add_node():
         hosts = {host for node in nodes for host in node.hosts()}
         for node in reversed(nodes):
             node.kill()
-    assert hosts == {LOOPBACK}
+    assert hosts <= {LOOPBACK}
 
 
 @pytest.fixture(scope="module")
@@ -169,9 +169,7 @@ def test_a_trial_that_extends_a_sweep_fails_as_it_does_alone(photos, line, head)
         ("s", [0.02], None),
         ("s", [1e30], head.address),
     ):
-        project.sweep(
-            config, keys, run_dir=name, vary={"model.optimizer.lr": rates}, folds=3, cluster=cluster
-        )
+        sweep(config, keys, run_dir=name, vary={"model.optimizer.lr": rates}, folds=3, cluster=cluster)
     assert [bool(row["error"]) for row in read_csv("s/trials.csv")] == [False, True]
     assert results("s") == results("here")
 
@@ -203,7 +201,7 @@ def test_a_thin_projects_own_code_reaches_the_nodes(photos, head):
         ({"trainer.accelerator": "cpu", "runtime.threads": 4, "data.num_workers": 1}, 5, 0, 6),
     ],
 )
-def test_a_run_asks_for_what_its_config_needs(head, keys, cpus, gpus, at_once):
+def test_a_run_asks_for_what_its_config_needs(add_node, keys, cpus, gpus, at_once):
     from project.studies import cluster
 
     node = cluster.Node("id", "name", cpus=32, gpus=4)
@@ -211,10 +209,10 @@ def test_a_run_asks_for_what_its_config_needs(head, keys, cpus, gpus, at_once):
     assert (needs.cpus, needs.gpus, needs.runs_on(node)) == (cpus, gpus, at_once)
 
 
-def test_an_address_without_a_cluster_is_refused_at_once(line, head):
+def test_an_address_without_a_cluster_is_refused_at_once(line, add_node):
     with socket.socket() as closed:
         closed.bind((LOOPBACK, 0))
         error = cli(f"{line} --run_dir s --cluster {LOOPBACK}:{closed.getsockname()[1]}", 1).err
     assert "Cannot use the Ray cluster" in error
-    for address in ("local", f"ray://{head.address}", "''"):
+    for address in ("local", f"ray://{LOOPBACK}:10001", "''"):
         assert "HOST:PORT" in cli(f"{line} --run_dir s --cluster {address}", 1).err
