@@ -257,3 +257,10 @@ def test_the_predictor(trained, roots, kind, task, files):
     with working_on(kind):
         rows = Predictor(run, device=kind)(paths)
     assert rows == Predictor(run, device="cpu")(paths)
+
+
+def test_live_video(trained):
+    frames, run = [make.flat(colour) for colour in make.COLOURS.values()], trained("video")
+    with working_on("cuda"):
+        rows = list(map(Predictor(run, device="cuda").live(5).push, frames))
+    assert rows == list(map(Predictor(run, device="cpu").live(5).push, frames))
