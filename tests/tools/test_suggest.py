@@ -10,6 +10,7 @@ from project.tools.suggest.picks import pick
 from project.tools.suggest.sheet import write_sheets
 from project.tools.suggest.table import Entry, Worklist
 from tests import make
+from tests.pretend import pretend
 from tests.run import cli, fit, read_csv, tiny
 
 FROZEN = "--model.freeze true --data.cache_features true --trainer.max_epochs 1"
@@ -72,7 +73,7 @@ def test_rounds_lead_to_a_run_from_the_same_cache():
     assert len(Path("photos/labels.pool").read_text().splitlines()) == 24
 
     run = fit("image", table, f"{FROZEN} --data.val_min_per_class 5 --data.min_epoch_samples 20")
-    assert "4 rows have no label, and are left out: 8, 9, 10, 11." in run.err
+    assert "4 rows have no label yet, and will be left out: 8, 9, 10, 11." in run.err
     assert "6 samples of 3 classes are too few" in run.err
     assert "Cached features: all there" in run.out
     assert "Finished 6 steps" in run.out  # 6 samples, 4 times, in batches of 4
@@ -145,3 +146,12 @@ def test_sheets_show_the_rows_in_order_and_go_when_they_are_done():
 def test_a_head_that_starts_at_zero_has_no_opinion(photos):
     fit("image", photos, f"{FROZEN} --model.zero_head true --model.optimizer.lr 0")
     assert float(read_csv("run/metrics.csv")[0]["train/loss"]) == pytest.approx(np.log(3))
+
+
+def test_a_gpu_encodes_with_a_runs_weights_for_any_kind_of_label(trained):
+    make.photos("photos", 2)
+    options = f"--init_from {trained('image')} --data.label_kind tags --trainer.accelerator cuda --count 3"
+    with pretend("cuda") as gpu:
+        assert "an empty cell means that an image has no tags" in suggest(options).err
+    assert gpu.on_device["convolution"]
+    assert len(read_csv("labels.csv")) == 3

@@ -126,12 +126,8 @@ class Listing:
         if blank:
             heading = self.headings[0]
             require(has_files, f"{table.path} has no labels yet. Type each row's class under {heading}.")
-            rows = (
-                "1 row has no label, and is"
-                if len(blank) == 1
-                else f"{len(blank):,} rows have no label, and are"
-            )
-            log.warning(f"{table.path}: {rows} left out: {some(blank)}.")
+            rows = "1 row has" if len(blank) == 1 else f"{len(blank):,} rows have"
+            log.warning(f"{table.path}: {rows} no label yet, and will be left out: {some(blank)}.")
 
     def _warn_of_spaces(self, labels: dict[str, str]) -> None:
         spellings = Counter(label for label in labels.values() if label)

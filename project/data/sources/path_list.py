@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from project.core.errors import UserError, require
+from project.core.errors import UserError, complain, require
 from project.data import formats
 from project.data.index import Index
 from project.data.marks import is_mark, spelling
@@ -75,7 +75,9 @@ class PathList(Layout):
             raise UserError(formats.TIMES.refusal(root))
         if self.settings.label_kind == "tags":
             return [(" " if entry.separator == " " else "|").join(entry.fields) for entry in entries]
-        for number, _, fields, separator in entries:
+        for number, path, fields, separator in entries:
+            if not separator:  # unlike a table's empty cell, this may be a line that was cut short
+                complain(f"{root}, row {number}: the label of {path} is missing.")
             is_words = separator == " " and not any(re.fullmatch("[-0-9.]+", field) for field in fields)
             require(
                 len(fields) < 2 or is_words,

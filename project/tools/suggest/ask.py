@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
+from torch import Tensor
 
 from project.core.errors import require, some, together
 from project.data.checks import warn_of_alike_names
@@ -19,7 +20,7 @@ from project.data.splits import TRAIN
 from project.engine.config import Config
 from project.engine.parts import build_parts
 from project.tools.needs import as_data_module, as_task
-from project.tools.suggest.features import NO_FEATURES, embed, frozen
+from project.tools.suggest.features import embed, frozen
 from project.tools.suggest.picks import pick
 from project.tools.suggest.sheet import is_sheet, require_room, write_sheets
 from project.tools.suggest.table import Worklist, can_be_listed, write_pool
@@ -32,6 +33,8 @@ POOL = 500  # images
 class Photos(Protocol):
     tables: TableSettings
     white_level: int | None
+
+    def pixels(self, row: int) -> Tensor: ...
 
 
 class Known(NamedTuple):
@@ -47,7 +50,7 @@ def suggest(config: Config, inputs: Path, count: int, output: Path) -> None:
     config = frozen(config)
     model, module = build_parts(config)
     task, data = as_task(model, "suggest"), as_data_module(module, "suggest")
-    require(isinstance(data, Photos), NO_FEATURES)
+    require(isinstance(data, Photos), "suggest is for configs that classify images. Try --config strong.")
     if config["model"]["init_args"].get("pretrained") is False and not config["init_from"]:
         log.warning("This backbone has learned nothing, so its features say little. Try --config strong.")
     tables, white_level = cast(Photos, data).tables, cast(Photos, data).white_level
@@ -62,7 +65,7 @@ def suggest(config: Config, inputs: Path, count: int, output: Path) -> None:
         for entry in sorted(table.entries, key=lambda entry: bool(entry.label))
         if (real := os.path.realpath(entry.path)) not in elsewhere or entry.label
     }
-    new = [path for real, path in _candidates(data, inputs, output).items() if real not in known]
+    new = [path for real, path in _candidates(data, inputs).items() if real not in known]
     require(new, f"Each of the images in {inputs} is labelled or listed already.")
     others = list(known.values())
     paths = [*new, *(other.path for other in others)]
@@ -91,7 +94,7 @@ def suggest(config: Config, inputs: Path, count: int, output: Path) -> None:
     log.info(f"{len(waiting):,} rows wait for a label. The contact sheet shows them by row number: {sheets}")
     if data.label_kind == "tags":
         log.warning("Fill in every row before you train: an empty cell means that an image has no tags.")
-    if any(other.trains for other in elsewhere.values()):
+    if any(other.trains and known[real] is other for real, other in elsewhere.items()):
         log.info(f"The table lacks the labels of {data.root}. To train on both, list them in one table.")
 
 
@@ -107,23 +110,18 @@ def _labelled(data: DataModule, output: Path) -> Iterator[tuple[str, Known]]:
         # Of a `val_root` that declares its splits, `fit` takes only the validation samples.
         rows = index.rows("val") if root is data.val_root and len(index.rows("val")) else range(len(index))
         for row in rows:
-            if not UNLABELLED.fullmatch(label := index.label(row)):
+            if not UNLABELLED.fullmatch(label := index.label(row)) or root.is_file():
                 path = _file(index, row)
                 yield os.path.realpath(path), Known(path, label, bool(trains[row]))
 
 
-def _candidates(data: DataModule, inputs: Path, output: Path) -> dict[str, Path]:
+def _candidates(data: DataModule, inputs: Path) -> dict[str, Path]:
     """By their real paths. The contact sheets of any round are not among them."""
     index = data.read_inputs(inputs)
     paths = [_file(index, row) for row in range(len(index))]
     if odd := [path for path in paths if not can_be_listed(path)]:
         log.warning(f"These are skipped, since a table cannot hold their names: {some(odd, 3)}.")
-    tables = {path.name.partition(".")[0] for path in (output, *output.parent.glob("*.[ct]sv"))}
-    return {
-        os.path.realpath(path): path
-        for path in filter(can_be_listed, paths)
-        if not (path.name.partition(".")[0] in tables and is_sheet(path))
-    }
+    return {os.path.realpath(path): path for path in paths if can_be_listed(path) and not is_sheet(path)}
 
 
 def _file(index: Index, row: int) -> Path:

@@ -18,7 +18,7 @@ from project.models.task import Task
 from project.spec import DataSpec
 
 # What would keep the backbone from being cached, or needs the classes. It does not change the features.
-FROZEN = {
+FROZEN: dict[str, dict[str, object]] = {
     "model": {"freeze": True, "unfreeze_at_epoch": None, "mixup": 0, "cutmix": 0, "class_weights": None},
     "data": {"cache_features": True, "skip_unreadable": True},
 }

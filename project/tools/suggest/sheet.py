@@ -13,7 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from project.callbacks.figures import caption
 from project.core.errors import UnreadableError, require
-from project.core.files import write_atomically, writing
+from project.core.files import open_content, write_atomically, writing
 from project.data.images import open_image
 from project.tools.suggest.table import Entry
 
@@ -23,8 +23,9 @@ MARK = ("Software", "suggest")  # tells our sheets from the user's own images
 
 
 def is_sheet(path: Path) -> bool:
-    with suppress(OSError), Image.open(path, formats=["PNG"]) as image:
-        return image.info.get(MARK[0]) == MARK[1]
+    if path.suffix == ".png":
+        with suppress(OSError), open_content(path) as file:
+            return "\0".join(MARK).encode() in file.read(100)  # the note follows the PNG's header
     return False
 
 
