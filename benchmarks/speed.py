@@ -12,7 +12,9 @@ from project.engine.benchmark import hardware
 
 PRESENT = {file.stem for file in Path(__file__).parent.glob("*.py")}  # a task's benchmarks go with it
 QUICK = [name for name in ("loaders", "caches", "features", "decoding", "training") if name in PRESENT]
-SLOW = [name for name in ("cold_cache", "fashion") if name in PRESENT]  # their peers take half an hour
+SLOW = [
+    name for name in ("cold_cache", "fashion", "segmenters") if name in PRESENT
+]  # their peers take half an hour
 
 
 def main() -> None:

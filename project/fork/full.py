@@ -15,6 +15,7 @@ COPIED = f"""{PACKAGE}/**/* configs/**/*.yaml tests/**/* docs/**/* benchmarks/*.
     .github/**/* .vscode/settings.json .*ignore .pre-commit-config.yaml Dockerfile LICENSE* Makefile README.md
     pyproject.toml"""
 NEVER = "*/__pycache__/* */fork/* */new.py */thin.py */thin/* tests/released/*"
+NEVER += " tests/slow/detection.py"
 # The files of each part. Its tests, and the configs, notebooks and scripts that use it, need no entry.
 PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS}
 PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
@@ -23,7 +24,7 @@ OPTIONAL = """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_sc
     */callbacks/profile.py */tar_shards.py */metadata.py */path_list.py */voc.py */cityscapes.py
     */studies/* */cli/sweep.py tests/*/sweep.py */cli/compare.py */cli/lr_find.py docs/*sweeps.md
     */baseline.py */intervals.py */tta.py */explain.py */twins.py */projector.py */huggingface.py
-    */ensemble.py */renames.py configs/strong.yaml docs/draw_schedules.py"""
+    */ensemble.py */renames.py configs/*strong.yaml docs/draw_schedules.py"""
 RECORD = """# How this copy was written. docs/guides/new.md shows how to update it from these two.
 commit = "{commit}"
 options = "{options}"

@@ -16,7 +16,7 @@ def native(monkeypatch):
 
 
 def folder_of(result):
-    return next(line.split()[-1] for line in result.out.splitlines() if line.startswith("Cached features"))
+    return next(line.split()[-1] for line in result.out.splitlines() if line.startswith("Cached features:"))
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,12 @@ def test_the_segmenter_learns_street_scenes(real_data):
     )
 
 
+def test_the_strong_segmenter_learns_from_polygons(real_data):
+    """At half the size. The full runs are in docs/reference/results.md."""
+    options = f"--config segmentation_strong --data.root {real_data}/weeds --data.image_size 224"
+    assert final(options, metric="val/miou") > 0.7
+
+
 def test_a_compiled_runs_checkpoint_loads_uncompiled():
     if not shutil.which("g++"):
         pytest.skip("torch.compile needs a C++ compiler")

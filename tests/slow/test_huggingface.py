@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from project import Predictor, UserError
 from project.data.images import evaluation_view
 from project.models import ImageClassifier, Segmenter
-from project.nets import huggingface
+from project.nets import PatchBackbone, huggingface
 from project.nets.backbone import Backbone
 from project.nets.normalize import Normalize
 from project.optim.groups import parameter_groups
@@ -263,9 +263,34 @@ def test_the_missing_extra_is_named(monkeypatch):
         Backbone.create("facebook/dinov2-small", True, DATA)
 
 
-def test_the_segmenter_refuses():
-    with pytest.raises(UserError, match="segmenter takes only timm encoders"):
-        Segmenter(backbone="facebook/dinov2-small").build(DataSpec(["a", "b"], dense=True))
+@pytest.mark.parametrize(
+    ("family", "extra"),
+    [("ViTForImageClassification", 1), ("Dinov2WithRegistersModel", 5), ("DeiTModel", 2), ("SiglipModel", 0)],
+)
+def test_a_patch_map_leaves_out_class_and_register_tokens(publish, family, extra):
+    model, pixels = publish(family, settings=FAMILIES.get(family, VIT)), torch.rand(2, 3, 24, 40)
+    model = getattr(model, "vision_model", model)
+    options = {} if "Dinov2" in family else {"interpolate_pos_encoding": True}
+    tokens = model(2 * pixels - 1, output_hidden_states=True, **options).hidden_states[1]
+    assert tokens.shape[1] == extra + 3 * 5
+    expected = torch.nn.functional.layer_norm(tokens[:, extra:], [16]).mT.unflatten(2, (3, 5))
+    backbone = PatchBackbone("model", True, DATA, layers=[1]).eval()
+    torch.testing.assert_close(backbone(pixels), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["ResNetForImageClassification", "SwinForImageClassification"])
+def test_the_segmenter_refuses_a_model_without_patches(publish, family):
+    publish(family)
+    with pytest.raises(UserError, match="Name a plain vision transformer"):
+        Segmenter(backbone="model").build(DataSpec(["a", "b"], dense=True))
+
+
+def test_a_frozen_segmenter_is_exported_without_its_folder(publish, scenes):
+    publish("Dinov2Model")
+    options = "--model.backbone model --model.pretrained true --model.freeze true --model.refine 1"
+    fit("segmentation", scenes, f"{options} --data.cache_features true --trainer.max_epochs 1")
+    shutil.rmtree("model")
+    assert "differ from torch's by at most" in cli("export --ckpt_path run").out
 
 
 @pytest.mark.parametrize("name", ["resnet18", "timm/resnet18.a1_in1k", "hf-hub:a/b", "local-dir:a/b"])

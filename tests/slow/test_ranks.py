@@ -136,6 +136,15 @@ def test_a_signal_to_any_rank_stops_all_and_loses_nothing(roots, task):
     assert_same_run("run", "whole")
 
 
+def test_two_ranks_share_the_patches_and_resume_exactly(scenes):
+    line = f"fit {tiny('segmentation', scenes)} {TROUBLE} --model.backbone test_vit --model.freeze true"
+    line += " --data.cache_features true --data.cache_views 1 --data.cache_precision bfloat16"
+    on_ranks(f"{line} --run_dir whole --data.cache_dir one")
+    on_ranks(f"{line} --run_dir run --data.cache_dir other", statuses=[143, 143], TROUBLE="SIGTERM train 2 1")
+    on_ranks(f"{line} --run_dir run --data.cache_dir fresh")
+    assert_same_run("run", "whole")
+
+
 def test_a_second_ctrl_c_leaves_at_once(photos):
     on_ranks(
         f"fit {tiny('image', photos)} {TROUBLE} --run_dir run", 1, [130], TROUBLE="SIGINT+SIGINT train 2"

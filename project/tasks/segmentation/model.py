@@ -33,7 +33,7 @@ class Segmenter(Task):
         focal_alpha: The focal loss's α.
         tile: An image with a longer side is evaluated in tiles of this size.
         layers: The transformer's blocks whose features are used, from 1. Unset, an early one and the last.
-        refine: Outside training, so many rounds move the classes' borders to the edges in the image.
+        refine: Outside training, move borders to the image's edges in so many rounds. 3 reach 14 pixels.
     """
 
     monitor = "val/miou"
@@ -70,7 +70,7 @@ class Segmenter(Task):
     ) -> None:
         super().__init__(**kwargs)
         require_range("model.tile", tile, 32)
-        require_range("model.refine", refine, 0, 100)
+        require_range("model.refine", refine, 0, 6)
         require(
             not (class_weights and pixels_per_class), "Set model.class_weights or pixels_per_class, not both."
         )

@@ -21,5 +21,6 @@ class SegmentationData(data.SegmentationData):
         """One sample, after the config's crop, flip and colour jitter.
 
         Change it further here if `training`. Whatever moves the pixels of `input` must move `target` too.
+        With `cache_features`, a training sample has `features` in place of `input`.
         """
         return super().load(row, training)
