@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 import torch
@@ -115,7 +115,7 @@ class Predictor:
 
     def stream(self, path: Input | Sequence[Input], fps: float | None = None) -> Iterator[Row]:
         """The same, a batch at a time. An input that cannot be read raises `UserError`."""
-        inputs = list(path) if isinstance(path, list | tuple) else [path]
+        inputs = cast(list[Input], list(path) if isinstance(path, list | tuple) else [path])
         if fps is not None:
             require_range("fps", fps, 1e-3, 1e4)
             has_frames = any(isinstance(item, np.ndarray | torch.Tensor) for item in inputs)
