@@ -16,7 +16,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import torch
 
@@ -31,10 +31,8 @@ from project.engine.config import Config, flatten
 from project.engine.run_folder import claim
 from project.studies.workers import Job, attempt
 
-if TYPE_CHECKING:
+with suppress(ImportError):  # `Cluster` names the extra
     import ray
-else:
-    ray = import_extra("ray", "ray", "--cluster")
 
 log = logging.getLogger(__name__)
 RETRIES = 3
@@ -111,6 +109,7 @@ class Cluster:
     """Stands in for `Workers`. `close` makes the runs save and end, and leaves the cluster running."""
 
     def __init__(self, address: str, configs: list[Config], folder: Path) -> None:
+        import_extra("ray", "ray", "--cluster")
         paths = [path for config in configs for path in class_paths(config)]
         if stray := [path for path in paths if path.startswith("__main__.")]:
             raise UserError(f"A cluster's nodes cannot import {stray[0]}. Move it to a file of its own.")
@@ -144,10 +143,9 @@ class Cluster:
         log.info(f"The cluster has room for {self.count} at once. A run asks for {needs[0]}.")
         waiting: dict[Future[Job], Job] = {}
         # A process that has used one GPU cannot be given another. 0 is no limit.
-        calls = int(any(own.gpus for own in needs))
-        train = ray.remote(max_calls=calls, max_retries=RETRIES, retry_exceptions=[InterruptedError])(_train)
+        train = ray.remote(max_calls=int(any(own.gpus for own in needs)), max_retries=RETRIES)(_train)
         for job, own in zip(jobs, needs, strict=True):
-            task = train.options(num_cpus=own.cpus, num_gpus=own.gpus)
+            task = train.options(num_cpus=own.cpus, num_gpus=own.gpus, retry_exceptions=[InterruptedError])
             reference = task.remote(replace(job, folder=job.folder.absolute()), own, view)
             self._tasks[future := reference.future()], waiting[future] = reference, job
         while waiting:
@@ -243,10 +241,10 @@ def _require_room(needs: list[Needs], nodes: list[Node]) -> None:
 
 
 def _inspect(nodes: list[Node], view: View) -> None:
-    looks, faults = {}, []
+    enter, looks, faults = ray.remote(View.enter), {}, []
     for node in nodes:
         there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
-        looks[node] = _look.options(scheduling_strategy=there).remote(view).future()
+        looks[node] = enter.options(num_cpus=0, scheduling_strategy=there).remote(view).future()
     for node, look in looks.items():
         error = look.exception()
         if isinstance(cause := getattr(error, "cause", None), UserError):
@@ -281,16 +279,8 @@ def _size(path: str) -> int | None:
     return os.path.getsize(path) if os.path.isfile(path) else None
 
 
-# What the nodes do.
-
-
-@ray.remote(num_cpus=0)
-def _look(view: View) -> None:
-    view.enter()
-
-
 def _train(job: Job, needs: Needs, view: View) -> Job:
-    """A second attempt finds the first one's checkpoint, as any `fit` in that folder would."""
+    """On a node. A second attempt finds the first one's checkpoint, as any `fit` in that folder would."""
     try:
         view.enter()  # this node may have joined later
     except UserError as error:
@@ -299,7 +289,7 @@ def _train(job: Job, needs: Needs, view: View) -> Job:
     share_cores(1)
     share_cores(max(available_cores() // needs.cpus, 1))
     _wait_until_free(job.folder)
-    if not needs.gpus and dict(job.keys)["trainer"]["accelerator"] == "auto":
+    if not needs.gpus and flatten(dict(job.keys))["trainer.accelerator"] == "auto":
         job.keys.append(("trainer.accelerator", "cpu"))  # Ray need not hide the GPUs that it does not give
     try:
         return attempt(job, 1)

@@ -16,6 +16,7 @@ import torch
 
 from project import sweep
 from project.core import PACKAGE, signals
+from project.core.files import write_atomically
 from project.engine.fit import resolve_config
 from tests.ray_nodes import ENVIRONMENT, LOOPBACK, Node
 from tests.run import REPOSITORY, checkpoint, cli, read_csv, tiny
@@ -40,7 +41,7 @@ class Gate(pl.Callback):
 
     def on_train_batch_start(self, trainer, *_):
         while trainer.global_step == 3 and Path("shut").exists() and not signals.requested():
-            Path(f"waiting_{os.environ['NODE']}").touch()
+            write_atomically(Path(f"waiting_{os.environ['NODE']}"), str(os.getpid()))
             time.sleep(0.05)
 
 
@@ -129,10 +130,15 @@ def test_two_nodes_score_as_one_machine_also_when_one_is_killed(line, alone, hea
     assert head.hosts() == second.hosts() == {LOOPBACK}
     assert results("whole") == alone
 
+    def strike():
+        second.kill()
+        os.kill(int(Path("waiting_head").read_text()), signal.SIGTERM)  # this run has time to save
+        Path("shut").unlink()
+
     for node in both:
         Path(f"waiting_{node}").unlink()
-    sweep_until_waiting(f"{line} --run_dir s", both, lambda: (second.kill(), Path("shut").unlink()))
-    assert starts() == [["head 0"]] * 3 + [["second 0", "head 2"]]
+    sweep_until_waiting(f"{line} --run_dir s", both, strike)
+    assert starts() == [["head 0"], ["head 0"], ["head 0", "head 4"], ["second 0", "head 2"]]
     assert results("s") == alone
 
 

@@ -72,5 +72,4 @@ def test_a_devices_process_has_its_share_of_the_cores_and_the_parents_way_to_sta
 
 def test_a_cluster_needs_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    monkeypatch.delitem(sys.modules, workers.__name__.replace("workers", "cluster"), raising=False)
     assert "needs the ray extra" in cli(f"{PLAIN} --cluster auto", 1).err
