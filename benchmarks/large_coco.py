@@ -44,7 +44,8 @@ def listed(folder: Path) -> str:
     data.index = data.read(folder)
     seconds, peak = time.process_time() - started, peak_memory(cpu) - before
     sent = len(pickle.dumps(data.index))
-    return f"{len(data.index):,} images: {seconds:.1f} s, {peak / 1e6:.0f} MB at most, {sent / 1e6:.1f} MB a worker"
+    memory = f"{peak / 1e6:.0f} MB at most, {sent / 1e6:.1f} MB for a spawned worker"
+    return f"{len(data.index):,} images: {seconds:.1f} s, {memory}"
 
 
 def main() -> None:

@@ -213,6 +213,7 @@ def test_a_plain_module(kind):
         ("image", "--model.backbone test_resnet"),
         ("image", f"--model.backbone test_vit {FROZEN}"),
         ("segmentation", "--model.backbone resnet10t --data.crop_size 32"),
+        ("segmentation", f"--model.backbone test_vit {FROZEN} --data.cache_views 1 --model.refine 2"),
     ],
 )
 def test_real_backbones_give_the_cpus_weights(roots, task, options):

@@ -19,12 +19,14 @@ NEVER += " tests/slow/detection.py"
 # The files of each part. Its tests, and the configs, notebooks and scripts that use it, need no entry.
 PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS}
 PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
+PARTS["image"] += " */suggest[/.]*"
 OPTIONAL = """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
     */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
     */callbacks/profile.py */tar_shards.py */metadata.py */path_list.py */voc.py */cityscapes.py
     */studies/* */cli/sweep.py tests/*/sweep.py */cli/compare.py */cli/lr_find.py docs/*sweeps.md
     */baseline.py */intervals.py */tta.py */explain.py */twins.py */projector.py */huggingface.py
-    */ensemble.py */renames.py configs/*strong.yaml docs/draw_schedules.py"""
+    */ensemble.py */renames.py configs/*strong.yaml docs/draw_schedules.py
+    */suggest[/.]* */familiarity.py */unknown.py docs/*photos_to_service.md"""
 RECORD = """# How this copy was written. docs/guides/new.md shows how to update it from these two.
 commit = "{commit}"
 options = "{options}"
