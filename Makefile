@@ -30,7 +30,7 @@ test: setup
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m "not slow"
 
 test-slow: setup
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow
 
 # The quick tests with the newest releases that pyproject.toml admits: make test-newest PYTHON=python3.13
 test-newest:
