@@ -78,6 +78,7 @@ def model_card(
     """`about` is the ONNX file's metadata, and `scores` is empty if the data was not at hand."""
     spec, white, reason = task.data_spec, about["white_level"], about["why_no_familiarity"]
     bright = f"the value {white}" if white else "the highest value of their depth"
+    strange = "It answers for any image, however strange." + ("" if spec.dense else f" {reason}")
     return CARD.format(
         gives="a class for each pixel of an image"
         if spec.dense
@@ -92,7 +93,7 @@ def model_card(
         depth=f"In images of more than 8 bits, {bright} is white.",
         fitting=_tiling(task.input_spec, about["tile"]) if spec.dense else _fitting(task.input_spec),
         agreement=agreement,
-        unknown=f"It answers for any image, however strange. {reason}" if reason else UNKNOWN.format(**about),
+        unknown=strange if reason else UNKNOWN.format(**about),
     )
 
 

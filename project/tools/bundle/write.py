@@ -45,6 +45,7 @@ def write_bundle(folder: Path, loaded: Loaded, checkpoint: Checkpoint) -> str:
     loaded.config["trainer"] |= {"devices": 1, "num_nodes": 1, "strategy": "auto"}
     notes = _outputs(task) | _write_familiarity(folder, task, checkpoint)
     layer = None if notes["why_no_familiarity"] else task.feature_layer or task.class_layer
+    log.info("Converting the model to ONNX, which can take minutes for a transformer.")
     export_onnx(task, folder / "model.onnx", data, notes, layer)
     scores = _scores(loaded, task, data, checkpoint)
     with TemporaryDirectory() as scratch:
