@@ -32,7 +32,7 @@ def test_it_is_a_short_thin_project_that_imports_public_names_only():
         written = (REPOSITORY / "thin/my_project" / name).read_text("utf-8")
         assert sources.pop(name) == written.replace("my_project", "detection")
     used = []
-    for name, node in ((name, node) for name in sources for node in ast.walk(ast.parse(sources[name]))):
+    for name, node in ((key, part) for key in sources for part in ast.walk(ast.parse(sources[key]))):
         if isinstance(node, ast.ImportFrom):
             used += [(node.module, alias.name) for alias in node.names]
         elif isinstance(node, ast.Import):
