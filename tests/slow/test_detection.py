@@ -45,8 +45,9 @@ def test_it_is_a_short_thin_project_that_imports_public_names_only():
 
 @pytest.mark.slow
 def test_it_passes_its_lint_types_and_tests():
-    for line in ("ruff check", "ruff format --check", f"mypy --cache-dir {REPOSITORY}/.mypy_cache", "pytest"):
+    for line in ("ruff check", "ruff format --check", "pytest"):
         call(f"python -m {line}", EXAMPLE, path=[REPOSITORY])
+    call(f"mypy {EXAMPLE}/detection", REPOSITORY)  # with the library's stricter settings, and its warm cache
 
 
 @pytest.mark.slow
@@ -61,7 +62,8 @@ def test_it_resumes_exactly_sweeps_exports_and_scores_alike_on_two_processes():
         f"sweep {TINY} --trainer.max_epochs 2 --folds 2 --run_dir sweep",
     )
     assert_same_run("whole", "resumed")
-    assert len(read_csv("sweep/trials.csv")) > 0
+    (trial,) = read_csv("sweep/trials.csv")
+    assert float(trial["mean/val/map_50"]) > 0
 
     # With 8 images in batches of 3, one process runs out before the other.
     two = "validate --ckpt_path whole --output two.json --trainer.devices 2 --data.batch_size 3"

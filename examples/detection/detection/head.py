@@ -16,7 +16,7 @@ class Head(nn.Module):
             nn.Sequential(nn.GroupNorm(8, width), nn.GELU(), nn.Conv2d(width, out, side, padding=side // 2))
             for out, side in ((width, 3), (width, 3), (4 * (4 + classes), 1))  # a patch has 4 cells
         )
-        nn.init.normal_(self.last[2].weight, std=0.005)
+        nn.init.normal_(self.last.get_parameter("2.weight"), std=0.005)
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         """(B, h, w, K) `logits`, and (B, h, w, 4) `corners` as shares of the image's width and height."""
@@ -26,7 +26,8 @@ class Head(nn.Module):
         points, step = grid(maps[0])
         half = 4 * step * maps[..., 2:4].clamp(max=6).exp()
         centre = points + half * maps[..., :2]  # relative to its size, so that a large box is as easy to move
-        return {"logits": maps[..., 4:] - 4, "corners": torch.cat([centre - half, centre + half], -1)}
+        logits = maps[..., 4:] - 4  # most cells hold nothing, so training starts from that
+        return {"logits": logits, "corners": torch.cat([centre - half, centre + half], -1)}
 
 
 def grid(cells: Tensor) -> tuple[Tensor, Tensor]:

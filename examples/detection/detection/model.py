@@ -68,6 +68,7 @@ class Detector(Task):
         return list(map(find_boxes, cells["logits"], cells["corners"], batch["extent"]))
 
     def rows(self, output: list[Boxes], batch: Batch) -> list[list[Row]]:
+        """Each image's lines of the predictions file. The library adds `path`."""
         names = self.data_spec.classes
         return [
             [
@@ -85,6 +86,8 @@ class Detector(Task):
 
 
 class BoxScores(MeanAveragePrecision):
+    """Each entry of the dict that a metric computes is logged under its own name."""
+
     def __init__(self) -> None:
         # torchmetrics rounds its own recalls to float32, and then differs a little from pycocotools.
         super().__init__(rec_thresholds=np.linspace(0, 1, 101).tolist())
