@@ -26,7 +26,8 @@ OPTIONAL = """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_sc
     */studies/* */cli/sweep.py tests/*/sweep.py */cli/compare.py */cli/lr_find.py docs/*sweeps.md
     */baseline.py */intervals.py */tta.py */explain.py */twins.py */projector.py */huggingface.py
     */ensemble.py */renames.py configs/*strong.yaml docs/draw_schedules.py
-    */suggest[/.]* */familiarity.py */unknown.py docs/*photos_to_service.md tests/ray_nodes.py"""
+    */suggest[/.]* */familiarity.py */unknown.py docs/*photos_to_service.md tests/ray_nodes.py
+    */tools/bundle/*"""
 RECORD = """# How this copy was written. docs/guides/new.md shows how to update it from these two.
 commit = "{commit}"
 options = "{options}"
