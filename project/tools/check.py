@@ -149,8 +149,8 @@ def _report_copies(data: DataModule, findings: list[Finding]) -> None:
 def _write_sheet(data: DataModule, findings: list[Finding], output: str) -> None:
     def title(row: int) -> str:
         label = "" if data.spec.dense else data.index.label(row)
-        named = f"{caption(label, 18)}\n" if label else ""
-        return f"{named}{caption(data.index.path(row).name, 18)}"
+        named = f"{caption(label, 16)}\n" if label else ""
+        return f"{named}{caption(data.index.path(row).name, 16)}"
 
     shown = sorted((f for f in findings if f.picture is not None), key=lambda f: data.index.labels[f.row])
     if shown:

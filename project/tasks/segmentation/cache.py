@@ -1,7 +1,7 @@
 """A frozen transformer's patch features, worked out once, and the masks that lie over them."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -33,9 +33,6 @@ class Scenes(Owner, Protocol):
     jitter: ColorJitter | None
     white_level: int | None
 
-    def pixels(self, row: int) -> Tensor: ...
-    def labels(self, row: int, training: bool) -> Tensor: ...
-
 
 class CachedPatches:
     """A view is the whole image, scaled and recoloured at random. With `flip`, the odd ones are mirrored.
@@ -43,7 +40,15 @@ class CachedPatches:
     So a map always covers its whole mask, and the mask need only be resized to lie over it.
     """
 
-    def __init__(self, data: Scenes, rows: Rows, encoder: Encoder) -> None:
+    def __init__(
+        self,
+        data: Scenes,
+        rows: Rows,
+        encoder: Encoder,
+        pixels: Callable[[int], Tensor],
+        labels: Callable[[int, bool], Tensor],
+    ) -> None:
+        self._read_pixels, self._read_labels = pixels, labels
         self.data, self.views, source = data, data.cache_views, data.source
         reading = source_code(type(source).load_input), describe(data.chosen_source), data.white_level
         changes = data.flip, tuple(data.scale_range), repr(data.jitter)
@@ -79,7 +84,7 @@ class CachedPatches:
         return self.data.flip and view % 2 == 1
 
     def _pixels(self, row: int, view: int) -> Tensor:
-        data, image = self.data, self.data.pixels(row)
+        data, image = self.data, self._read_pixels(row)
         if not view:
             return image
         scale = random.uniform(*data.scale_range)
@@ -89,7 +94,7 @@ class CachedPatches:
 
     def _mask(self, row: int, view: int, features: Tensor) -> Tensor:
         if (mask := self._masks.get((row, view))) is None:
-            mask = self.data.labels(row, training=True)
+            mask = self._read_labels(row, True)
             size = [CELLS * side for side in features.shape[-2:]]
             mask = resize_mask(mask.flip(-1) if self._is_mirrored(view) else mask, size).int()
             if len(self._masks) * mask.nbytes < KEPT_BYTES:

@@ -117,7 +117,7 @@ class SegmentationData(DataModule):
         self.jitter = v2.ColorJitter(color_jitter, color_jitter, color_jitter) if color_jitter else None
         self.ignore_index, self.mask_values = ignore_index, mask_values
         self.cache_features, self.cache_views = cache_features, cache_views
-        self.cache: CachedPatches | None = None
+        self._patches: CachedPatches | None = None
         self.mask_classes: MaskClasses | None = None
         self._takes_declared = True  # legends and nodata tags; not for a run that was trained without them
         self.eval_batch_size = 1  # inputs differ in size, and padding would change their results
@@ -188,7 +188,7 @@ class SegmentationData(DataModule):
             self._find_classes()
         by_value = {str(value): number for number, value in enumerate(model_spec.mask_values or ())}
         super().serve(replace(model_spec, aliases=by_value), input_spec)
-        self.cache, self.loads_quickly = None, False  # it may be of another model, or of other rows
+        self._patches, self.loads_quickly = None, False  # it may be of another model, or of other rows
 
     def state_dict(self) -> dict[str, Any]:
         is_declared = bool(self.mask_classes and self.mask_classes.is_declared)
@@ -206,17 +206,20 @@ class SegmentationData(DataModule):
         write_shapes(folder)
 
     def cache_jobs(self, rows: Rows, encoder: Encoder | None) -> Iterator[CacheJob]:
-        self.cache, self.loads_quickly = None, False
+        self._patches, self.loads_quickly = None, False
         if self.cache_features and encoder is not None:
             if self.crop_size:
                 log.info("Cached features are those of whole images, so data.crop_size is not used.")
-            self.cache, self.loads_quickly = CachedPatches(self, rows, encoder), True
-            yield self.cache.features.job()
+            self._patches, self.loads_quickly = (
+                CachedPatches(self, rows, encoder, self._pixels, self._labels),
+                True,
+            )
+            yield self._patches.features.job()
 
     def load(self, row: int, training: bool) -> Sample:
-        if training and self.cache and (sample := self.cache.training_sample(row)):
+        if training and self._patches and (sample := self._patches.training_sample(row)):
             return sample
-        image, target = self._read_input(row), self.labels(row, training) if self.mask_classes else None
+        image, target = self._read_input(row), self._labels(row, training) if self.mask_classes else None
         size = image.shape[1], image.shape[2]
         if target is not None and target.shape != size:
             raise UnreadableError(
@@ -229,18 +232,18 @@ class SegmentationData(DataModule):
             image, target = (
                 (image, target.int()) if self.augment_on == "device" else self._augment(image, target)
             )
-        features = self.cache.features.get(row) if self.cache and not training else None
+        features = self._patches.features.get(row) if self._patches and not training else None
         return {"input": image, "target": target, "size": size, "features": features}
 
     def load_batch(self, rows: Rows, draw: Draw) -> Batch | None:
         seeds = draw.sample_seeds
-        return self.cache.training_batch(rows, seeds) if self.cache and seeds else None
+        return self._patches.training_batch(rows, seeds) if self._patches and seeds else None
 
-    def pixels(self, row: int) -> Tensor:
+    def _pixels(self, row: int) -> Tensor:
         """An input as the model sees it in evaluation."""
         return self._shrink(self._read_input(row), None)[0]
 
-    def labels(self, row: int, training: bool) -> Tensor:
+    def _labels(self, row: int, training: bool) -> Tensor:
         """The model's class for each pixel of the file."""
         assert self.mask_classes is not None
         mask = self.source.load_mask(self.index, row, training, self.mask_classes.in_colour)

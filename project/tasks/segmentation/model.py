@@ -13,7 +13,7 @@ from project.core.errors import require, require_range
 from project.models import Accuracy, Classes, Confusion, Roles, Row, Task, mask_image
 from project.nets import DenseBackbone, PatchBackbone, PatchDecoder, follow_edges, tiled
 from project.optim import ClassWeights, PixelLoss
-from project.spec import BLANK, Batch, DataSpec, InputSpec
+from project.spec import BLANK, Batch, Blueprint, DataSpec, InputSpec
 
 
 class Segmenter(Task):
@@ -78,21 +78,19 @@ class Segmenter(Task):
         self.pixel_loss = PixelLoss(loss, pixels_per_class, dice, loss_scale, focal_gamma, focal_alpha)
         self.loss_names = self.pixel_loss.names
         # The net depends on the data, so `build` makes it.
+        self.make_backbone = partial(create_backbone, backbone, output_stride, layers, tile)
         self.make_objective = partial(Classes, weights=class_weights)
-        self.source, self.pretrained, self.layers = backbone, pretrained, layers
-        self.output_stride, self.transposed = output_stride, decoder == "transposed"
+        self.pretrained, self.transposed = pretrained, decoder == "transposed"
         self.tile, self.refine = tile, refine
 
     def build(self, data: DataSpec) -> InputSpec:
         """Make the net for this data's classes, and tell the loaders how to prepare its images."""
         require(data.dense and not data.window, "Segmenter needs masks. Use it with SegmentationData.")
-        source, pretrained = self.source, not self.skip_download and self.pretrained
-        if isinstance(source, str) and PatchBackbone.takes(source, self.blueprint):
-            self.backbone = PatchBackbone(source, pretrained, data, self.layers, self.tile, self.blueprint)
+        pretrained = not self.skip_download and self.pretrained
+        self.backbone = self.make_backbone(pretrained, data, blueprint=self.blueprint)
+        if isinstance(self.backbone, PatchBackbone):
             self.decoder, width = PatchDecoder(self.backbone.width), PatchDecoder.width
         else:
-            require(not self.layers, "model.layers is for vision transformers. Unset it.")
-            self.backbone = DenseBackbone(source, pretrained, data, self.output_stride, self.blueprint)
             self.decoder, width = self.backbone.create_decoder(self.transposed)
         require(self.backbone.takes_pixels or not self.refine, "Only photos have edges. Set model.refine 0.")
         self.objective = self.make_objective(data)
@@ -176,3 +174,18 @@ class Segmenter(Task):
         if "target" in batch and self.objective.width <= 255:  # the usual mark of an ignored pixel
             batch = batch | {"target": batch["target"].long().where(batch["target"] != 255, BLANK)}
         return batch | {"size": batch["input"].shape[-2:]}
+
+
+def create_backbone(
+    source: str | nn.Module,
+    output_stride: int,
+    layers: list[int] | None,
+    tile: int,
+    pretrained: bool | str,
+    data: DataSpec,
+    blueprint: Blueprint,
+) -> DenseBackbone | PatchBackbone:
+    if isinstance(source, str) and PatchBackbone.takes(source, blueprint):
+        return PatchBackbone(source, pretrained, data, layers, tile, blueprint)
+    require(not layers, "model.layers is for vision transformers. Unset it.")
+    return DenseBackbone(source, pretrained, data, output_stride, blueprint)

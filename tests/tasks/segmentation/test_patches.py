@@ -43,7 +43,7 @@ def test_each_views_mask_lies_over_its_features(scenes, scales):
         sizes.add(sample["features"].shape[1]), masks.add(sample["target"].numpy().tobytes())
     assert sizes == {6, 6 * scales[0]}
     assert len(masks) == len(sizes) + 1
-    assert data.cache.features.entries.dtype == np.float16
+    assert data._patches.features.entries.dtype == np.float16
 
 
 def test_a_whole_batch_is_what_its_samples_would_be(scenes):
