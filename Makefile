@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := dev,export,hdf5,heic,notebooks,optuna,pycocotools,tfrecord,transformers
 INSTALLED := $(VENV)/installed
 
-.PHONY: setup run lint format test test-slow test-newest test-floors
+.PHONY: setup run lint format test test-slow setup-newest test-newest test-floors
 
 setup: $(INSTALLED)
 
@@ -33,8 +33,8 @@ test-slow: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow
 
 # The quick tests with the newest releases that pyproject.toml admits: make test-newest PYTHON=python3.13
-test-newest:
-	$(MAKE) test VENV=.venv-newest PIP_OPTIONS="--upgrade --upgrade-strategy eager"
+setup-newest test-newest:
+	$(MAKE) $(@:-newest=) VENV=.venv-newest PIP_OPTIONS="--upgrade --upgrade-strategy eager"
 
 # And with the oldest: each >= of pyproject.toml becomes ==. Old releases have wheels for old Pythons only.
 test-floors:

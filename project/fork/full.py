@@ -14,12 +14,11 @@ from project.fork.checkout import CHECKOUT, TASKS, commit, new_folder, tidy
 COPIED = f"""{PACKAGE}/**/* configs/**/*.yaml tests/**/* docs/**/* benchmarks/*.py notebooks/*.ipynb .ci/*
     .github/**/* .vscode/settings.json .*ignore .pre-commit-config.yaml Dockerfile LICENSE* Makefile README.md
     pyproject.toml"""
-NEVER = "*/__pycache__/* */fork/* */new.py */thin.py */thin/* tests/released/*"
-NEVER += " tests/slow/detection.py"
+NEVER = "*/__pycache__/* */fork/* */new.py */thin.py */thin/* tests/released/* tests/slow/detection.py"
 # The files of each part. Its tests, and the configs, notebooks and scripts that use it, need no entry.
 PARTS = {task: f"*/tasks/{task}[/.]* *configs/{task}.yaml" for task in TASKS}
-PARTS["image"] += " */tfrecord.py */tar_shards.py"  # no other task reads those formats
-PARTS["image"] += " */suggest[/.]*"
+# No other task reads those formats, or can be asked what to label.
+PARTS["image"] += " */tfrecord.py */tar_shards.py */suggest[/.]* */best_model.ipynb"
 OPTIONAL = """benchmarks/* */recipes/fashion_mnist.yaml */benchmark.py */json_schema.py .vscode/*
     */hdf5.py */tfrecord.py */dali.py */larc.py */lag.py */loss_scale.py */node_local.py */synthetic.py
     */callbacks/profile.py */tar_shards.py */metadata.py */path_list.py */voc.py */cityscapes.py

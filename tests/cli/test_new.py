@@ -128,7 +128,7 @@ def test_with_every_part_only_the_templates_own_files_stay_behind():
     if not listed:
         pytest.skip("this is no git checkout")
     kept, gone = full.chosen_files(checkout.TASKS, lean=False)
-    own = r"^thin/|/(fork|released)/|[/_](new|thin)\.py"
+    own = r"^(thin|examples)/|/(fork|released)/|[/_](new|thin|detection)\.py"
     assert {Path(name) for name in listed.splitlines() if not re.search(own, name)} <= set(kept)
     assert not gone
 

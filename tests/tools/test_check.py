@@ -30,10 +30,10 @@ def test_every_problem_is_reported_at_once():
     rows += ["gone.jpg,red,train,x", "green/0.jpg,,train,x", "green/1.jpg,red,train,green1"]
     Path("list.csv").write_text("\n".join(["path,label,split,group", *rows]))
     error = cli(f"check {tiny('image', 'list.csv')}", status=1).err
-    for problem in ("red/0.jpg", "red/1.jpg", "row 14", "row 15", "two labels", "blue0, green0, red0"):
+    for problem in ("red/0.jpg", "red/1.jpg", "row 14", "left out: 15", "two labels", "blue0, green0, red0"):
         assert problem in error
     assert "identical: blue/0.jpg (train), blue/3.jpg (val)" in error
-    assert error.count("Error:") == 5
+    assert error.count("Error:") == 4
 
 
 @pytest.mark.parametrize(
