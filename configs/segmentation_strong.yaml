@@ -33,8 +33,8 @@ schedule:
   init_args:
     warmup_epochs: 1
 checkpoint:
-  every_n_epochs: 4  # an epoch on cached features is over sooner than a checkpoint is written
+  min_seconds: 60  # an epoch on cached features is over sooner than a checkpoint is written
 trainer:
   max_epochs: 8
-  check_val_every_n_epoch: 4
+  check_val_every_n_epoch: 8  # scoring whole masks takes longer than an epoch
   log_every_n_steps: 20

@@ -3,6 +3,8 @@
 It imports torch and the other heavy libraries inside `run`, so that help and slips are answered at once.
 """
 
+import gc
+import importlib
 import sys
 from collections.abc import Sequence
 
@@ -17,8 +19,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             with failures.interruptible():
                 request = parse(sys.argv[1:] if argv is None else argv)
+                if argv is None and hasattr(request, "trust"):  # the process is ours, and will need a model
+                    _import_engine()
                 return command("help" if request.help else request.command).run(request) or 0
         except BaseException as error:
             if (status := failures.report(error)) is None:
                 raise  # our own bug keeps its traceback
             return status
+
+
+def _import_engine() -> None:
+    """The libraries' million objects live to the end. Searching them for garbage costs seconds."""
+    gc.disable()
+    try:
+        importlib.import_module("project.engine.fit")
+        gc.freeze()
+    finally:
+        gc.enable()

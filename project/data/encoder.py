@@ -105,7 +105,11 @@ class Encoder:
         if "use_fast_copy" in vars(type(self.backbone)):
             self.backbone.use_fast_copy(self.device)  # type: ignore[operator]
             return self.backbone
-        return copy.deepcopy(self.backbone).eval()
+        net = copy.deepcopy(self.backbone).eval()
+        for part in net.modules():
+            if self.precision == "bfloat16" and type(part) is nn.Linear:
+                part.bfloat16()  # or autocast would do it for each image
+        return net
 
     @torch.no_grad()
     def _start(self, pixels: Tensor) -> Tensor:
