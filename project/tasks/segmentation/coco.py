@@ -6,7 +6,16 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from project.core.errors import import_extra
-from project.tasks.segmentation.shapes import Drawing, Notes, Parsed, Points, Runs, Shape, require_near
+from project.tasks.segmentation.shapes import (
+    Drawing,
+    Notes,
+    Parsed,
+    Points,
+    Runs,
+    Shape,
+    class_name,
+    require_near,
+)
 
 
 class RunLengths(TypedDict):
@@ -50,7 +59,7 @@ def parse(path: Path, content: Coco, notes: Notes) -> Parsed:
     used = {note["category_id"] for note in content["annotations"]}
     above = {own.get("supercategory") for own in content["categories"] if own["id"] in used}
     kept = [own for own in content["categories"] if own["id"] in used or own["name"] not in above]
-    names = {own["id"]: str(own["name"]) for own in sorted(kept, key=lambda own: own["id"])}
+    names = {own["id"]: class_name(own["name"]) for own in sorted(kept, key=lambda own: own["id"])}
 
     def drawings() -> Iterator[Drawing]:
         for image in content["images"]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from project.data.images import MAX_PIXELS
-from project.tasks.segmentation.shapes import Drawing, Notes, Parsed, Points, Shape, require_near
+from project.tasks.segmentation.shapes import Drawing, Notes, Parsed, Points, Shape, class_name, require_near
 
 IGNORED = "__ignore__"
 POLYGONS = ("polygon", "oriented_rectangle", "rotation")
@@ -29,7 +29,7 @@ def parse(path: Path, content: LabelMe, notes: Notes) -> Parsed:
     width, height = content.get("imageWidth"), content.get("imageHeight")
     size, shapes = (int(width), int(height)) if width and height else None, []
     for drawn in content["shapes"]:
-        kind, label = drawn.get("shape_type") or "polygon", str(drawn["label"]).strip()
+        kind, label = drawn.get("shape_type") or "polygon", class_name(drawn["label"])
         points = [float(value) for x, y in drawn["points"] for value in (x, y)]
         require_near(points, size or (MAX_PIXELS**0.5, 0))
         if kind in POLYGONS:

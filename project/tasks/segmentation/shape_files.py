@@ -84,7 +84,7 @@ class ShapeFiles:
                     yield from self._place(file, parsed)
             except json.JSONDecodeError as error:
                 self.notes.faults.append(f"{self.root / file} is no whole JSON file: {error}.")
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
+            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
                 reason = f"it lacks {error}" if isinstance(error, KeyError) else error
                 self.notes.faults.append(f"{self.root / file} cannot be read as shapes: {reason}.")
 

@@ -63,6 +63,12 @@ class Notes:
         return True
 
 
+def class_name(written: object) -> str:
+    if written is None or not (name := str(written).strip()):
+        raise ValueError("a class has no name")
+    return name
+
+
 def require_near(points: Sequence[float], size: tuple[float, float]) -> None:
     """Drawing a far point would take any amount of memory."""
     if not (math.isfinite(sum(points)) and max(map(abs, points), default=0) <= 3 * max(size)):

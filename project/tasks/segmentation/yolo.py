@@ -11,7 +11,7 @@ import yaml
 from project.core.errors import UserError, require, some
 from project.core.files import read_text
 from project.data.folders import SPLIT_NAMES, suffix_of
-from project.tasks.segmentation.shapes import Drawing, Notes, Shape
+from project.tasks.segmentation.shapes import Drawing, Notes, Shape, class_name
 
 log = logging.getLogger(__name__)
 NAME_LISTS = ("classes.txt", "obj.names")
@@ -43,12 +43,12 @@ class Yolo:
                 if isinstance(found, dict) and (names := found.get("names")):
                     require("kpt_shape" not in found, f"{path} describes keypoints, not polygons.")
                     numbered = names.items() if isinstance(names, dict) else enumerate(names)
-                    return {int(number): str(name) for number, name in numbered}, _listed(path, found)
+                    return {int(number): class_name(name) for number, name in numbered}, _listed(path, found)
             except (yaml.YAMLError, ValueError) as error:
                 raise UserError(f"{path} cannot be read: {' '.join(str(error).split())}") from error
-        lists = (self.root / name for name in self._files if posixpath.basename(name) in NAME_LISTS)
-        lines = read_text(path, MAX_BYTES).strip().splitlines() if (path := next(lists, None)) else []  # type: ignore[assignment]
-        return dict(enumerate(map(str.strip, lines))), {}
+        lists = [self.root / name for name in self._files if posixpath.basename(name) in NAME_LISTS]
+        lines = read_text(lists[0], MAX_BYTES).strip().splitlines() if lists else []
+        return {number: line.strip() for number, line in enumerate(lines) if line.strip()}, {}
 
     def drawings(self, names: dict[int, str], notes: Notes) -> Iterator[tuple[str, Drawing]]:
         """Each with its file. An image without one shows only background, if its neighbours have theirs."""

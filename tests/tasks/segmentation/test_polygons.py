@@ -224,6 +224,8 @@ FAULTS = {
     "boxes alone, in COCO's": (1, lambda: coco(shapes=[(3, [])])),
     "boxes alone, in YOLO's": (1, lambda: yolo([(0, [9, 9, 4, 4])])),
     "boxes alone, in LabelMe's": (1, lambda: labelme(("a", "rectangle", [1, 1, 5, 5]))),
+    "0.json cannot be read as shapes: a class has no name": (1, lambda: labelme((None, None, LARGE))),
+    "data.yaml cannot be read: a class has no name": (1, lambda: yolo(names="names:\n  0:\n  1: b")),
     "3.json is no whole JSON file": (1, cut_short),
     "the image '0.jpg', which is nowhere": (1, lambda: (coco(), Path("data/0.jpg").unlink())),
     "is in all.json and notes.json": (1, lambda: (coco(), coco("data/all.json"))),
