@@ -22,7 +22,7 @@ from project.data import images
 from project.models import ImageClassifier
 from project.nets import tiled
 from project.spec import InputSpec
-from project.tools.bundle import masks, pixels, predict
+from project.tools.bundle import masks, pixels, predict, write
 from project.tools.bundle.card import code
 from project.tools.bundle.folder import drafting
 from project.tools.bundle.model import Model
@@ -86,6 +86,43 @@ def test_the_card_has_the_facts_and_keeps_names_as_text(bundle):
         for file in bundle.iterdir()
         if str(Path(pixels.__file__).parents[2]).encode() in file.read_bytes()
     ]
+
+
+@pytest.fixture
+def export(monkeypatch):
+    """Gives the warnings and the card, without the slow comparison with `predict`."""
+    monkeypatch.setattr(write, "check_bundle", lambda *_: "")
+    monkeypatch.setattr(write, "export_onnx", lambda *_: None)
+    return lambda options: (cli(f"export --bundle out {options}").err, Path("out/README.md").read_text())
+
+
+def test_the_card_scores_no_training_image_of_moved_data(bundle, export):
+    shutil.copytree(bundle.parent / "photos", "pics")
+    warnings, card = export(f"--ckpt_path {bundle.parent}/run --data.root pics")
+    assert "measured on 6 validation images" in card
+    assert "24 images have the paths" in warnings
+    assert "too good" not in warnings
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_the_card_of_a_run_that_trained_on_everything_needs_other_images(whole, export):
+    files = list(make.photos("p/photos", 2).glob("*/*.png"))
+    lines = [f"{file.absolute() if whole else file.relative_to('p')},{file.parent.name}" for file in files]
+    table = Path("far/labels.csv" if whole else "p/labels.csv")
+    table.parent.mkdir(exist_ok=True), table.write_text("\n".join(["path,label", *lines]))
+    fit("image", table, "--data.val_fraction 0 --trainer.max_epochs 1")
+    for options in ("", "--data.root p/photos"):
+        warnings, card = export(f"--ckpt_path run {options}")
+        assert "name labelled images that the run has not trained on" in warnings
+        assert "was not scored" in card
+    make.photos("p/photos", 3)
+    assert "measured on 3 validation images" in export("--ckpt_path run --data.root p/photos")[1]
+
+
+def test_validation_images_with_the_names_of_training_images_are_scored(export):
+    fit("image", make.photos("one", 2), f"--data.val_root {make.photos('two', 2)} --trainer.max_epochs 1")
+    for options in ("", "--data.root two"):
+        assert "measured on 6 validation images" in export(f"--ckpt_path run {options}")[1]
 
 
 def test_the_server_refuses_bad_requests_and_goes_on(bundle):

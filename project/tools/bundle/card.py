@@ -153,7 +153,7 @@ def _scores(scores: Mapping[str, float], checkpoint: Checkpoint) -> str:
     origin = (
         f"These were measured on {scores['samples']:,} validation images when the model was exported."
         if scores
-        else "These are from training. The images were not at hand at export, so there are no intervals."
+        else "These are from training. Export had no validation images, so there are no intervals."
     )
     caution = "Images that chose the checkpoint, or calibrated it, give scores that are a little too good."
     return "\n".join([origin, caution, "", "| Score | Value | 95% interval |", "|---|---|---|", *rows])

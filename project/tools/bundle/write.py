@@ -1,10 +1,13 @@
 """From a run to the files of a bundle."""
 
 import logging
+import os
 import re
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,13 +18,17 @@ import torch
 from project import models
 from project.callbacks.bars import BatchBar
 from project.core import PACKAGE, PACKAGE_FOLDER
+from project.core.checkpoint import data_state
 from project.core.errors import UserError, import_extra, require
 from project.core.exports import optional
 from project.core.files import to_utf8
 from project.core.protocols import Checkpoint
 from project.core.text import tag_separator
 from project.data.images import HEIC_SUFFIXES, IMAGES
+from project.data.index import UNASSIGNED, Index, Rows
 from project.data.module import DataModule
+from project.data.record import Record, recorded_splits
+from project.data.splits import TRAIN, VAL
 from project.engine.load import Loaded
 from project.models.objectives import headings
 from project.models.task import Task
@@ -101,8 +108,20 @@ def _write_familiarity(folder: Path, task: Task, checkpoint: Checkpoint) -> dict
 def _scores(loaded: Loaded, task: Task, data: DataModule, checkpoint: Checkpoint) -> dict[str, float]:
     """As `validate` gives them, and their `samples`. A checkpoint is enough, so the data may be gone."""
     now, then = (parts.get("data", {}).get("init_args", {}) for parts in (loaded.config, checkpoint))
+    state = data_state(checkpoint) if checkpoint else {}
+    other = "name labelled images that the run has not trained on with --data.root"
+    if records := Record.all_in(state):
+        data.catalogue.score_everything({})  # or it would warn of a leak that is closed below
     try:
         data.setup("validate")
+        if len(seen := _trained_on(data.index, records, state.get("roots", []))):
+            data.index.splits[seen] = TRAIN
+            log.warning(
+                f"{len(seen):,} images have the paths of the run's training images, and are not scored."
+            )
+            if not data.count("val"):
+                log.warning(f"None are left, so the model card gets no new scores. For those, {other}.")
+                return {}
         log.info(f"Scoring {data.count('val'):,} val samples of {data.index.roots[0]}, for the model card.")
         callbacks: list[pl.Callback] = [BatchBar()]
         with optional():
@@ -113,9 +132,30 @@ def _scores(loaded: Loaded, task: Task, data: DataModule, checkpoint: Checkpoint
     except UserError as error:
         if any(now.get(key) != then.get(key) for key in ("root", "val_root")):  # these were asked for
             raise
-        log.warning(f"{error}\nThe model card gets no new scores. For those, name the data with --data.root.")
+        reason, remedy = str(error), "name the data with --data.root"
+        if records and not any(VAL in record.splits for record in records):
+            reason, remedy = "The run has no validation split.", other
+        log.warning(f"{reason}\nThe model card gets no new scores. For those, {remedy}.")
         return {}
     return task.latest | {"samples": data.count("val") - len(data.catalogue.skipped())}
+
+
+def _trained_on(index: Index, records: list[Record], roots: list[str]) -> Rows:
+    """The val rows that a run has trained on: by where they lie from its roots, or else by their names."""
+    if not len(rows := index.rows("val")):
+        return rows
+    val, splits = index.take(rows), recorded_splits(index, records)[rows]
+    # The first root comes last, so that a file which is in both counts as trained on.
+    for origin, resolve in product(reversed(range(len(roots))), (os.path.abspath, os.path.realpath)):
+        home = roots[origin] if os.path.isdir(roots[origin]) else os.path.dirname(roots[origin])
+        files = [Path(resolve(val.path(row))) for row in range(len(val))]
+        near = [os.path.relpath(file, home) if file.drive == Path(home).drive else file for file in files]
+        for paths in (files, near):
+            names = np.array([os.fsencode(Path(path).as_posix()) for path in paths], np.bytes_)
+            as_then = replace(val, names=names, origins=np.full_like(val.origins, origin))
+            known = recorded_splits(as_then, records)
+            splits = np.where(known == UNASSIGNED, splits, known)
+    return rows[splits == TRAIN]
 
 
 def _write_code(folder: Path, with_heic: bool) -> None:
