@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from project.core.errors import UserError
 from project.data.sources.source import TableSettings
 from project.tools.suggest.picks import pick
 from project.tools.suggest.sheet import write_sheets
@@ -115,6 +117,32 @@ def test_names_that_the_table_cannot_hold_as_they_are():
     assert "\n'=1.png," in table.read_text("utf-8")
     found = [(entry.path, entry.label) for entry in Worklist(table, TableSettings()).entries]
     assert found == list(zip(files, ["café", "", ""], strict=True))
+
+
+def ask_for(*files, table="labels.csv", **settings):
+    """Append the files. Return what the table then says: its rows' numbers, files and labels."""
+    rows = [(Path(file).absolute(), "", None) for file in files]
+    Worklist(Path(table), TableSettings(**settings)).append(rows)
+    entries = Worklist(Path(table), TableSettings(**settings)).entries
+    return [(own.number, Path(os.path.relpath(own.path)).as_posix(), own.label) for own in entries]
+
+
+@pytest.mark.parametrize("folder", ["photos/", "/once/my/photos/", ".\\photos\\"])
+@pytest.mark.parametrize("names", [("a.png", "b.png"), ("red/0.png", "blue/0.png")])
+def test_old_rows_keep_their_files_after_the_folder_is_renamed(folder, names):
+    old, new = (make.picture(f"pics/{name}").as_posix() for name in names)
+    Path("labels.csv").write_text(f"path,label\n{folder}{names[0]},red\n")
+    assert ask_for(new) == [(2, old, "red"), (3, new, "")]
+
+
+def test_rows_that_would_cost_the_old_ones_their_files_are_refused():
+    old, new = make.picture("work/pics/a.png"), make.picture("far/b.png")
+    (table := Path("work/labels.csv")).write_text(typed := "path,label\nphotos/a.png,red\n")
+    with pytest.raises(UserError, match=r"a\.png for photos/a\.png in row 2"):
+        ask_for(new, table=table)
+    assert table.read_text() == typed
+    table.write_text(f"path,label\n{old.absolute()},red\n")
+    assert ask_for(new, table=table) == [(2, "work/pics/a.png", "red"), (3, "far/b.png", "")]
 
 
 @pytest.mark.parametrize(

@@ -5,18 +5,19 @@ import csv
 import io
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from project.core.errors import require, some
+from project.core.errors import UserError, require, some
 from project.core.files import reading, text_encoding, write_atomically, writing
 from project.core.text import escape_cell, plain_label
 from project.data.folders import SPLIT_NAMES
 from project.data.images import IMAGES
 from project.data.sources.finder import FileFinder
 from project.data.sources.source import TableSettings
-from project.data.table import Table, open_table
+from project.data.table import HEADER_WITHIN, Table, open_table
 
 log = logging.getLogger(__name__)
 HEADER = ["path", "label", "guess", "confidence"]
@@ -54,11 +55,13 @@ class Worklist:
         self.files = FileFinder(path, IMAGES, settings.file_root)
         self.files.learn(self.table.examples(self.places["path"]))
         self.entries, self.lost = list[Entry](), list[int]()
+        self._written: list[tuple[str, str | None]] = []  # each entry's cell and split
         places = [self.places[name] for name in ("path", "label", "split")]
         for number, (written, label, declared) in self.table.select(places):
             split = SPLIT_NAMES.get(declared.strip().lower())
             if file := self._find(written, split):
                 self.entries.append(Entry(number, file, plain_label(label).strip(), split in (None, "train")))
+                self._written.append((written, split))
             else:
                 self.lost.append(number)
 
@@ -70,7 +73,10 @@ class Worklist:
             encoding = next((name for mark, name in MARKS.items() if old.startswith(mark)), encoding)
             text = old.decode(encoding)
         newline = next((end for end in ("\r\n", "\n", "\r") if end in text), "\r\n")
-        lines, delimiter = [self._cells(*row) for row in rows], self.table.delimiter
+        names = [self._spelling(file) for file, _, _ in rows]
+        self._require_same_files(names)
+        lines = [self._cells(name, *row[1:]) for name, row in zip(names, rows, strict=True)]
+        delimiter = self.table.delimiter
         added = io.StringIO()
         added.write("" if not text or text.endswith(("\n", "\r")) else newline)
         csv.writer(added, delimiter=delimiter, lineterminator=newline).writerows(
@@ -96,15 +102,26 @@ class Worklist:
         place = self.table.find(heading) if heading and not self.is_new else -1
         return place if place >= 0 else self.table.place(name)
 
-    def _find(self, written: str, split: str | None = None) -> Path | None:
-        names = self.files.find(written, split)
+    def _find(self, written: str, split: str | None = None, files: FileFinder | None = None) -> Path | None:
+        names = (files or self.files).find(written, split)
         return Path(os.path.abspath(self.path.parent / names[0])) if len(names) == 1 else None
 
-    def _cells(self, file: Path, guess: str, confidence: float | None) -> list[str]:
+    def _require_same_files(self, names: list[str]) -> None:
+        """The first rows settle how all are read, so new ones can make the old ones mean other files."""
+        after = FileFinder(self.path, IMAGES, self.settings.file_root)
+        after.learn([*self.table.examples(self.places["path"]), *names][:HEADER_WITHIN])
+        for entry, (written, split) in zip(self.entries, self._written, strict=True):
+            if self._find(written, split, after) != entry.path:
+                raise UserError(
+                    f"{self.path}: beside the new rows, the old ones would lose their files. First give "
+                    f"each its present path, such as {entry.path} for {written} in row {entry.number}."
+                )
+
+    def _cells(self, name: str, guess: str, confidence: float | None) -> list[str]:
         number = "" if confidence is None else f"{confidence:.2f}"
         number = number.replace(".", ",") if self.table.delimiter == ";" else number
-        own = {"path": self._spelling(file), "guess": guess, "confidence": number, "split": "train"}
-        cells = {self.places[name]: escape_cell(cell) for name, cell in own.items()}
+        own = {"path": name, "guess": guess, "confidence": number, "split": "train"}
+        cells = {self.places[key]: escape_cell(cell) for key, cell in own.items()}
         return [cells.get(place, "") for place in range(len(self.table.header))]
 
     def _spelling(self, file: Path) -> str:
@@ -113,6 +130,10 @@ class Worklist:
         A table that names its files in a looser way goes on so, since `fit` reads all rows in one way.
         """
         tails = ["/".join(file.parts[start:]) for start in range(len(file.parts) - 1, 0, -1)]
+        if self.files.way and self._written:  # its cells may begin with folders that are gone
+            folders = rf"(\./)?/*([^/]*/){{{self.files.way.dropped}}}"
+            gone = re.match(folders, self._written[0][0].strip().replace("\\", "/"))
+            tails = [gone[0] + tail for tail in tails] if gone else tails
         short = (tail for tail in tails if tail == tail.strip() and self._find(tail) == file)
         return next(short, file.as_posix())
 
