@@ -72,13 +72,27 @@ def test_rounds_lead_to_a_run_from_the_same_cache():
     rows = read_csv(table)
     assert len({row["path"] for row in rows}) == 10
     assert [row["guess"] for row in rows[6:]] == [row["path"].split("/")[0] for row in rows[6:]]
-    assert len(Path("photos/labels.pool").read_text().splitlines()) == 24
+    assert len(Path("photos/labels.pool").read_text().splitlines()) == 20  # 30, less the table's
 
     run = fit("image", table, f"{FROZEN} --data.val_min_per_class 5 --data.min_epoch_samples 20")
     assert "4 rows have no label yet, and will be left out: 8, 9, 10, 11." in run.err
     assert "6 samples of 3 classes are too few" in run.err
     assert "Cached features: all there" in run.out
     assert "Finished 6 steps" in run.out  # 6 samples, 4 times, in batches of 4
+
+
+@pytest.mark.parametrize(("ordinary", "added"), [(105, 0), (99, 3)])
+def test_a_round_on_another_folder_only_tops_up_a_short_pool(ordinary, added):
+    make.photos("photos", 2), Path("first").mkdir()
+    names = [f"first/{number}.png" for number in range(ordinary)]
+    for name in names:
+        shutil.copy("photos/red/0.png", name)
+    Path("labels.pool").write_text("\n".join(names))
+    Path("labels.csv").write_text("path,label\nfirst/0.png,red\nfirst/1.png,\n")
+    suggest("--count 1")
+    pool = Path("labels.pool").read_text().splitlines()
+    assert (pool[: ordinary - 2], len(pool)) == (names[2:], ordinary - 2 + added)
+    assert read_csv("labels.csv")[-1]["path"] not in pool
 
 
 def test_a_folder_of_unlabelled_photos_is_warned_of_and_picked_from():

@@ -23,10 +23,9 @@ from project.tools.needs import as_data_module, as_task
 from project.tools.suggest.features import embed, frozen
 from project.tools.suggest.picks import pick
 from project.tools.suggest.sheet import is_sheet, require_room, write_sheets
-from project.tools.suggest.table import Worklist, can_be_listed, write_pool
+from project.tools.suggest.table import Worklist, can_be_listed, update_pool
 
 log = logging.getLogger(__name__)
-POOL = 500  # images
 
 
 @runtime_checkable
@@ -83,8 +82,9 @@ def suggest(config: Config, inputs: Path, count: int, output: Path) -> None:
 
     # Read anew: the user may have saved it while the features were worked out.
     Worklist(output, tables).append([(paths[rows[row]], guess, chance) for row, guess, chance in picks])
-    write_pool(output, [paths[row] for row in np.random.default_rng(seed).permutation(rows[free])[:POOL]])
-    waiting = [entry for entry in Worklist(output, tables).entries if not entry.label]
+    entries = Worklist(output, tables).entries
+    update_pool(output, entries, [paths[row] for row in np.random.default_rng(seed).permutation(rows[free])])
+    waiting = [entry for entry in entries if not entry.label]
     kind = "doubtful" if picks[0].guess else "typical"
     log.info(f"Added {len(picks):,} {kind} images to {output}, out of {len(free):,}.")
     if counts := Counter(filter(None, labels.values())):

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from project.data.table import HEADER_WITHIN, Table, open_table
 
 log = logging.getLogger(__name__)
 HEADER = ["path", "label", "guess", "confidence"]
+POOL, SHORT_POOL = 500, 100  # images; under the second, familiarity falls back on the training images
 MARKS = {  # of the byte order, which is written only once. The longer ones come first
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -138,11 +140,22 @@ class Worklist:
         return next(short, file.as_posix())
 
 
-def write_pool(table: Path, files: Sequence[Path]) -> None:
-    """List ordinary images beside the table, by which `fit` judges familiarity. The picks are odd ones."""
-    home = Path(os.path.abspath(table.parent))
-    names = (file.relative_to(home) if file.is_relative_to(home) else file for file in files)
-    write_atomically(table.with_suffix(".pool"), "".join(f"{name.as_posix()}\n" for name in names))
+def update_pool(table: Path, entries: Sequence[Entry], files: Sequence[Path]) -> None:
+    """List ordinary images beside the table, by which `fit` judges familiarity.
+
+    The table's own are not among them: picks are odd ones, and a row may be blank because it shows no class.
+    A later round may be on stranger `files`, so it adds only what the pool is short of.
+    """
+    pool, home = table.with_suffix(".pool"), Path(os.path.abspath(table.parent))
+    with reading(pool):
+        lines = pool.read_text("utf-8", "replace").splitlines() if pool.exists() else []
+    asked = {os.path.realpath(entry.path) for entry in entries}
+    real = {line: os.path.realpath(home / line) for line in lines if os.path.isfile(home / line)}
+    lines, kept = [line for line in lines if real.get(line) not in asked], set(real.values()) - asked
+    taken, room = asked | kept, max(SHORT_POOL - len(kept), 0) if kept else POOL
+    for file in islice((file for file in files if os.path.realpath(file) not in taken), room):
+        lines.append((file.relative_to(home) if file.is_relative_to(home) else file).as_posix())
+    write_atomically(pool, "".join(f"{line}\n" for line in lines))
 
 
 def can_be_listed(file: Path) -> bool:
