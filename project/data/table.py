@@ -40,7 +40,7 @@ SYNONYMS = {  # those of an earlier text beat those of a later one
 }
 THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")  # or three decimals
 _TIME = re.compile(r"(?:(?:([0-9]+):)?([0-9]+):)?([0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)\s*s?")
-Row = tuple[int, list[str]]  # a line number, and the cells
+Row = tuple[int, list[str]]  # its number, as a spreadsheet shows it, and the cells
 
 
 @dataclass
@@ -114,6 +114,11 @@ def open_table(path: Path, expected: Sequence[str] = ("path", "label")) -> Table
 
 def read_rows(path: Path, delimiter: str | None = None) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold anything, each with its line number."""
+    return ((line, cells) for line, _, cells in _numbered_rows(path, delimiter))
+
+
+def _numbered_rows(path: Path, delimiter: str | None) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row's line, its number in a spreadsheet, and its cells. A cell may hold line breaks."""
     delimiter = delimiter or _delimiter(path)
     with reading(path), path.open(encoding=text_encoding(path), newline="") as file:
 
@@ -124,14 +129,16 @@ def read_rows(path: Path, delimiter: str | None = None) -> Iterator[tuple[int, l
                 yield line
 
         reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
-        line_number = 1
+        line_number = number = 1
         try:
             for cells in reader:
                 if "".join(cells).strip():
-                    yield line_number, [unescape_cell(cell) for cell in cells]
+                    yield line_number, number, [unescape_cell(cell) for cell in cells]
+                is_hidden = line_number == 1 and re.fullmatch("(?i)sep=.", delimiter.join(cells))  # by Excel
+                number += not is_hidden
                 line_number = reader.line_num + 1
         except csv.Error as error:
-            raise UserError(f"{path}, row {line_number}: {error}. Is a quote left open?") from error
+            raise UserError(f"{path}, row {number}: {error}. Is a quote left open?") from error
 
 
 def _delimiter(path: Path) -> str:
@@ -145,18 +152,18 @@ def _regularity(path: Path, delimiter: str) -> tuple[int, bool]:
 
 
 def _body(path: Path, delimiter: str, header_line: int, header: list[str]) -> Iterator[Row]:
-    for line_number, cells in read_rows(path, delimiter):
+    for line_number, number, cells in _numbered_rows(path, delimiter):
         if len(header) == 1:  # then a delimiter is part of the cell
             cells = [delimiter.join(cells).rstrip(delimiter)]
         if line_number <= header_line or cells == header:  # joined files repeat their header
             continue
         if "".join(cells[len(header) :]).strip():
             complain(
-                f"{path}, row {line_number}: {len(cells)} cells under {len(header)} headings. "
+                f"{path}, row {number}: {len(cells)} cells under {len(header)} headings. "
                 f"Put quotes around a cell that holds {delimiter!r}."
             )
             continue
-        yield line_number, cells + [""] * (len(header) - len(cells))
+        yield number, cells + [""] * (len(header) - len(cells))
 
 
 def _find_header(path: Path, expected: Sequence[str]) -> tuple[str, int, list[str]]:

@@ -149,6 +149,20 @@ def test_old_rows_keep_their_files_after_the_folder_is_renamed(folder, names):
     assert ask_for(new) == [(2, old, "red"), (3, new, "")]
 
 
+@pytest.mark.parametrize(
+    ("saved", "first"),
+    [
+        ('path,label,note\r\na.png,red,"blurry\nask Ann"\r\n', 2),
+        ("sep=;\r\npath;label\r\na.png;red\r\n", 2),
+        ('"My\nphotos"\n\npath,label\n,\na.png,red\n', 5),
+    ],
+)
+def test_rows_have_the_numbers_that_a_spreadsheet_shows(saved, first):
+    Path("a.png").touch(), Path("b.png").touch()
+    Path("labels.csv").write_bytes(saved.encode())
+    assert ask_for("b.png") == [(first, "a.png", "red"), (first + 1, "b.png", "")]
+
+
 def test_rows_that_would_cost_the_old_ones_their_files_are_refused():
     old, new = make.picture("work/pics/a.png"), make.picture("far/b.png")
     (table := Path("work/labels.csv")).write_text(typed := "path,label\nphotos/a.png,red\n")
