@@ -23,7 +23,7 @@ QUICK |= {"trainer.check_val_every_n_epoch": 20}
 
 
 def read(table: Path) -> list[dict[str, str]]:
-    with table.open(encoding="utf-8", newline="") as file:
+    with table.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 

@@ -163,6 +163,14 @@ def test_rows_have_the_numbers_that_a_spreadsheet_shows(saved, first):
     assert ask_for("b.png") == [(first, "a.png", "red"), (first + 1, "b.png", "")]
 
 
+@pytest.mark.parametrize("rounds", [[["a.png", "é.png"]], [["a.png"], ["é.png"]]])
+def test_the_first_accent_brings_a_byte_order_mark(rounds):
+    for names in [*rounds, ["ü.png"]]:
+        ask_for(*map(make.picture, names))
+    wanted = "\ufeffpath,label,guess,confidence\r\na.png,,,\r\né.png,,,\r\nü.png,,,\r\n"
+    assert Path("labels.csv").read_bytes() == wanted.encode()
+
+
 def test_rows_that_would_cost_the_old_ones_their_files_are_refused():
     old, new = make.picture("work/pics/a.png"), make.picture("far/b.png")
     (table := Path("work/labels.csv")).write_text(typed := "path,label\nphotos/a.png,red\n")

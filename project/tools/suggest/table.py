@@ -89,6 +89,9 @@ class Worklist:
             list(csv.reader(io.StringIO(whole, newline=""), delimiter=delimiter))[-len(lines) :] == lines,
             f"{self.path} has a quote that is left open. Close it, and ask again.",
         )
+        if encoding == "utf-8" and old.isascii() and not whole.isascii():  # Excel needs the mark to see it
+            write_atomically(self.path, whole.encode("utf-8-sig"))
+            return
         try:
             content = added.getvalue().encode(encoding)
         except UnicodeEncodeError:
