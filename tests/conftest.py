@@ -31,6 +31,9 @@ def isolated(tmp_path_factory):
     os.environ["DISABLE_MPS"] = "1"  # for Lightning, also in the processes that tests start
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
+        os.environ["OMP_NUM_THREADS"] = (
+            "1"  # sums round by the number of threads, so a child must use as many
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)
