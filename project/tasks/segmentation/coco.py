@@ -1,18 +1,20 @@
 """COCO's JSON: polygons and run lengths for many images, also as Roboflow and CVAT export it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
 from project.core.errors import import_extra
 from project.tasks.segmentation.shapes import (
+    MALFORMED,
     Drawing,
     Notes,
     Parsed,
     Points,
     Runs,
     Shape,
+    cause,
     class_name,
     require_near,
 )
@@ -26,7 +28,7 @@ class RunLengths(TypedDict):
 class Annotation(TypedDict):
     image_id: int
     category_id: int
-    segmentation: NotRequired[list[Points] | RunLengths | None]
+    segmentation: NotRequired[list[Points] | Points | RunLengths | None]
     bbox: NotRequired[Points]
 
 
@@ -53,7 +55,8 @@ def parse(path: Path, content: Coco, notes: Notes) -> Parsed:
     by_image = defaultdict(list)
     for note in content["annotations"]:
         by_image[note["image_id"]].append(note)
-    for unlisted in by_image.keys() - {image["id"] for image in content["images"]}:
+    ids = Counter(image["id"] for image in content["images"])
+    for unlisted in by_image.keys() - ids.keys():
         notes.skipped.append(f"{path} has shapes for the image id {unlisted}, which it does not list.")
     # Roboflow declares the data set's own name as a category above the others.
     used = {note["category_id"] for note in content["annotations"]}
@@ -63,12 +66,15 @@ def parse(path: Path, content: Coco, notes: Notes) -> Parsed:
 
     def drawings() -> Iterator[Drawing]:
         for image in content["images"]:
-            where, size = f"{path} ({image['file_name']})", (int(image["width"]), int(image["height"]))
+            where = f"{path} ({image.get('file_name')})"
             try:
+                if ids[image["id"]] > 1:
+                    raise ValueError(f"another image has its id, {image['id']}")
+                size = int(image["width"]), int(image["height"])
                 shapes = [_shape(note, names, size, where, notes) for note in by_image[image["id"]]]
                 yield Drawing(image["file_name"], size, list(filter(None, shapes)))
-            except ValueError as error:
-                notes.faults.append(f"{where}: {error}.")
+            except MALFORMED as error:
+                notes.faults.append(f"{where}: {cause(error)}.")
 
     if any(note.get("segmentation") for note in content["annotations"]):
         import_extra("pycocotools", "pycocotools", "Drawing COCO's shapes")
@@ -92,7 +98,9 @@ def _shape(
         if tuple(outline["size"]) != size[::-1] or not is_whole:
             raise ValueError(f"a shape's run lengths are not of the image's size, {size[0]}×{size[1]}")
         return Shape(label, "coco runs", [], counts)
-    parts = [part for part in outline if notes.has_corners(part, where)]
+    # Some programs write a lone polygon without the list around it.
+    polygons = cast(list[Points], outline if isinstance(outline[0], list) else [outline])
+    parts = [part for part in polygons if notes.has_corners(part, where)]
     for part in parts:
         require_near(part, size)
     return Shape(label, "coco polygons", [], parts) if parts else None

@@ -36,7 +36,7 @@ from project.spec import BLANK, Batch, DataSpec, InputSpec, height_and_width
 from project.tasks.segmentation.cache import CachedPatches, resize_mask
 from project.tasks.segmentation.mask_classes import MaskClasses, MaskValues, written
 from project.tasks.segmentation.masks import MaskFolders
-from project.tasks.segmentation.meanings import survey_classes
+from project.tasks.segmentation.meanings import require_known, survey_classes
 from project.tasks.segmentation.source import DenseSource
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class SegmentationData(DataModule):
         flip: Mirror half of the training samples, left to right.
         color_jitter: How far an image's brightness, contrast and saturation vary, as a share.
         ignore_index: The mask value of pixels that are neither trained on nor scored.
-        mask_values: A class for each value or colour of the masks, or null. Unset, a legend may tell.
+        mask_values: A class for each value or colour of the masks, or for each name of shapes; or null.
         augment_on: `workers` augment samples one by one; the `device` does it by the batch.
         white_level: The value that is white in images of more than 8 bits, such as 4095 for 12.
         cache_features: While a transformer is frozen, work out each image's patch features once.
@@ -156,6 +156,8 @@ class SegmentationData(DataModule):
             survey_pixels(
                 lambda row: open_image(self.index.path(row), None, self.white_level), self.stage_rows(stage)
             )
+        if stage == "fit" and (names := self.source.class_names(self.index)):
+            require_known(self.mask_values or {}, names)
         self._find_classes()
 
     def _find_classes(self) -> None:

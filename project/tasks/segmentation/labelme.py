@@ -42,5 +42,4 @@ def parse(path: Path, content: LabelMe, notes: Notes) -> Parsed:
         notes.rectangles += kind == "rectangle"
         own = TWO_POINTS.get(kind, "polygon"), points, drawn.get("mask") or ""
         shapes.append(Shape(None if label == IGNORED else label, *own))  # type: ignore[arg-type]
-    names = [shape.label for shape in shapes if shape.label is not None]
-    return Parsed("LabelMe", names, [Drawing(content.get("imagePath", ""), size, shapes, on_top="later")])
+    return Parsed("LabelMe", [], [Drawing(content.get("imagePath", ""), size, shapes, on_top="later")])

@@ -172,7 +172,7 @@ class MaskClasses:
             if not self.remedy:
                 return np.where(unknown, BLANK, numbers[places])
             raise UnreadableError(
-                f"The mask of {source} holds {show_values(np.unique(mask[unknown]).tolist())}, which is "
+                f"{source} has a mask that holds {show_values(np.unique(mask[unknown]).tolist())}, which is "
                 f"none of the {len(self.names)} classes. {self.remedy}"
             )
         return numbers[places]

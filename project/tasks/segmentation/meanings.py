@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from project.core.errors import require, some
+from project.core.text import plain_label
 from project.data.index import Index
 from project.spec import BLANK
 from project.tasks.segmentation.legends import Legend, merged, read_legend
@@ -36,10 +37,10 @@ def survey_classes(
 ) -> Survey:
     """Without `takes_declared`, legends and nodata tags count for nothing."""
     if (names := source.class_names(index)) is not None:
-        # The usual 255 is no mark here, but may be the number of a class.
-        own: MaskValues = {str(n): None if n == ignored != 255 else name for n, name in enumerate(names)}
-        survey = Survey(source, index, False, note_unreadable)
-        classes = MaskClasses.mapped({str(BLANK): None} | (mapping or own), None, None)
+        classes, survey = (
+            _by_name(names, mapping or {}, ignored),
+            Survey(source, index, False, note_unreadable),
+        )
         survey.classify(classes, index, note_unreadable)
         return survey
     tables = list(dict.fromkeys(path for root in index.roots for path in legend_files(root)))
@@ -61,6 +62,24 @@ def survey_classes(
     _report_ignored(survey, classes, ignored)
     survey.classify(classes, index, note_unreadable)
     return survey
+
+
+def require_known(mapping: MaskValues, names: Sequence[str]) -> None:
+    """Only of training data: other data may lack a class."""
+    unknown = [name for name in mapping if plain_label(str(name)) not in names]
+    require(not unknown, f"data.mask_values has the keys {some(unknown)}, but the classes are {some(names)}.")
+
+
+def _by_name(names: Sequence[str], mapping: MaskValues, ignored: int | None) -> MaskClasses:
+    """The numbers of shapes change with the data, all but the background's, so no setting may use them."""
+    require(
+        ignored in (None, 0, 255) and not any(isinstance(to, int) for to in mapping.values()),
+        "These classes have names, not numbers. To merge or ignore some, unset data.ignore_index, and write "
+        "--data.mask_values '{NAME: NEW_NAME, OTHER: null}'.",
+    )
+    renamed = {plain_label(str(name)): to for name, to in mapping.items()}
+    own = {str(number): renamed.get(name, name) for number, name in enumerate(names)}
+    return MaskClasses.mapped(own | {str(BLANK): None} | ({"0": None} if ignored == 0 else {}), None, None)
 
 
 def _class_list(root: Path) -> Path | None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +16,9 @@ from PIL import Image
 from project.core.errors import UnreadableError, mention, require, some
 from project.core.text import natural_order, plain_label
 from project.data.images import open_image, turn
-from project.data.index import Index
+from project.data.index import Index, Rows
 from project.data.sources.source import Reader
+from project.data.splits import TRAIN
 from project.data.store import Entries, Store
 from project.tasks.segmentation.mask_files import Mask
 from project.tasks.segmentation.shape_files import Found, ShapeFiles
@@ -31,10 +33,13 @@ class Packed:
     """All drawings of one root, as text in one mapped file. Workers share it, however they are started."""
 
     text: Entries
-    classes: list[str]
+    ends: Rows  # of each drawing in the text, after a 0
+    declared: list[str]  # classes
+    places: dict[str, Rows]  # of the drawings that show each class
 
-    def unpack(self, start: int, stop: int) -> tuple[str, Drawing]:
+    def unpack(self, place: int) -> tuple[str, Drawing]:
         self.text.require_not_deleted(0)
+        start, stop = self.ends[place : place + 2]
         file, (image, size, shapes, *rest) = json.loads(np.asarray(self.text.get(0))[start:stop].tobytes())
         return file, Drawing(image, size and tuple(size), [Shape(*shape) for shape in shapes], *rest)
 
@@ -69,17 +74,22 @@ class Polygons(DenseSource):
 
     def _list(self, root: Path, files: ShapeFiles, found: Iterator[Found]) -> Index:
         text, ends, splits = bytearray(), [0], dict[str, str | None]()
-        for image, split, file, drawing in found:
+        places = defaultdict(list)
+        for place, (image, split, file, drawing) in enumerate(found):
             text += json.dumps([file, drawing], separators=(",", ":")).encode()
             ends.append(len(text))
             splits[image] = split
+            for name in {shape.label for shape in drawing.shapes if shape.label is not None}:
+                places[name].append(place)
         self._report(root, files, list(splits))
         key = np.array([hashlib.blake2b(text, digest_size=16).digest()], "S16")
         entries = Store(self.cache_dir / "shapes", np.uint8).fill(
             key, lambda _: [np.frombuffer(text, np.uint8)]
         )
-        packed = Packed(entries, files.class_names())
-        columns = {"packed": [packed] * len(splits), "span": np.column_stack([ends[:-1], ends[1:]])}
+        packed = Packed(
+            entries, np.array(ends), [*files.declared], {k: np.array(v) for k, v in places.items()}
+        )
+        columns = {"packed": [packed] * len(splits), "place": np.arange(len(splits))}
         index = Index.of(root, list(splits), splits=list(splits.values()), **columns)  # type: ignore[arg-type]
         return index.take(np.array(sorted(range(len(index)), key=lambda row: natural_order(index.name(row)))))
 
@@ -105,20 +115,26 @@ class Polygons(DenseSource):
             log.warning(f"{root}: skipped {len(bare):,} images that no file describes: {some(bare, 3)}.")
 
     def class_names(self, index: Index) -> list[str]:
-        """The classes of several roots are matched by their names."""
-        named = {
-            name: _class_of(name)
-            for packed in dict.fromkeys(index.columns["packed"])
-            for name in packed.classes
-        }
+        """Those that are declared, and then those that these rows show. Several roots are matched by name."""
+        declared = [name for packed in dict.fromkeys(index.columns["packed"]) for name in packed.declared]
+        shown = sorted((name for name, _ in _rows_by_class(index)), key=natural_order)
+        named = {name: _class_of(name) for name in (*declared, *shown)}
         classes = list(dict.fromkeys([BACKGROUND, *named.values()]))
         self._numbers = {name: classes.index(own) for name, own in named.items()}
         return classes
 
+    def surveyed_rows(self, index: Index) -> list[int]:
+        """With a row of each class that the sample would miss: a training row, if there is one."""
+        sample = set(super().surveyed_rows(index))
+        for _, rows in _rows_by_class(index):
+            if sample.isdisjoint(best := rows[index.splits[rows] == TRAIN].tolist() or rows.tolist()):
+                sample.add(best[0])
+        return sorted(sample)
+
     def load_mask(self, index: Index, row: int, training: bool = False, colours: bool = False) -> Mask:
         if not hasattr(self, "_numbers"):
             self.class_names(index)
-        file, drawing = index.columns["packed"][row].unpack(*index.columns["span"][row])
+        file, drawing = index.columns["packed"][row].unpack(index.columns["place"][row])
         with open_image(path := index.path(row)) as opened:
             upright, stored, orientation = (
                 (opened.width, opened.height),
@@ -137,6 +153,17 @@ class Polygons(DenseSource):
         except (ValueError, TypeError, OSError) as error:
             raise UnreadableError(f"{path} has a shape in {file} that cannot be drawn: {error}") from error
         return np.asarray(turn(Image.fromarray(mask), orientation)) if as_stored else mask
+
+
+def _rows_by_class(index: Index) -> Iterator[tuple[str, Rows]]:
+    """Root by root. A run that is continued has left out the rows that are new to it."""
+    for packed in dict.fromkeys(index.columns["packed"]):
+        own = np.flatnonzero(index.columns["packed"] == packed)
+        row_at = np.full(len(packed.ends), -1)
+        row_at[index.columns["place"][own]] = own
+        for name, places in packed.places.items():
+            if len(rows := row_at[places][row_at[places] >= 0]):
+                yield name, rows
 
 
 def _class_of(name: str) -> str:

@@ -2,23 +2,22 @@
 
 import json
 import posixpath
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatch
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from project.core.errors import require, some
 from project.core.files import read_text
-from project.core.text import natural_order
 from project.data.folders import FileKind, split_in, suffix_of, walk
 from project.data.images import IMAGES
 from project.tasks.segmentation import coco, labelme
+from project.tasks.segmentation.image_paths import ImagePaths
 from project.tasks.segmentation.pairs import split_of
-from project.tasks.segmentation.shapes import Drawing, Notes, Parsed
+from project.tasks.segmentation.shapes import MALFORMED, Drawing, Notes, Parsed, cause
 from project.tasks.segmentation.yolo import Yolo
+from project.tasks.segmentation.yolo_settings import YoloSettings
 
 FILES = FileKind("files", IMAGES.suffixes | {".json", ".txt", ".yaml", ".yml", ".names"})
 MAX_BYTES = 1 << 34
@@ -37,14 +36,13 @@ class ShapeFiles:
 
     def __init__(self, root: Path, pattern: str | None) -> None:
         self.root, self.notes = root if root.is_dir() else root.parent, Notes()
-        self.format, self._classes = "", dict[str, None]()
-        self._sorts = False  # no file declares the classes, and so nothing orders them
+        self.format, self.declared = "", dict[str, None]()  # the classes, in their order
         is_json = suffix_of(root.name) == ".json" and root.is_file()
         up = "../" if is_json and root.parent.name.lower().startswith("annotation") else ""
         names = (
             [up + name for name in walk(self.root / up, FILES, Counter())] if is_json or root.is_dir() else []
         )
-        self.images = [name for name in names if suffix_of(name) in IMAGES.suffixes]
+        self.images = ImagePaths([name for name in names if suffix_of(name) in IMAGES.suffixes])
         self.others = [root.name] if is_json else [n for n in names if suffix_of(n) not in IMAGES.suffixes]
         documents = [name for name in self.others if suffix_of(name) == ".json"]
         if pattern:
@@ -61,32 +59,24 @@ class ShapeFiles:
                 earlier == found.file, f"{self.root / found.image} is in {earlier} and {found.file}. {CHOOSE}"
             )
             yield found
-        if not self.format and (yolo := Yolo(self.root, self.images, self.others)).pairs:
-            (names, splits), self.format = yolo.settings(), "YOLO"
-            self._classes = dict.fromkeys(name for _, name in sorted(names.items()))
-            self._sorts = not names
-            for file, drawing in yolo.drawings(names, self.notes):
-                self._classes |= {shape.label: None for shape in drawing.shapes if shape.label is not None}
-                split = split_of(posixpath.dirname(drawing.image)) or splits.get(Path(drawing.image).stem)
-                yield Found(drawing.image, split, file, drawing)
-
-    def class_names(self) -> list[str]:
-        """In the order in which the files declare them, or else sorted."""
-        return sorted(self._classes, key=natural_order) if self._sorts else list(self._classes)
+        if not self.format and (yolo := Yolo(self.root, self.images.names, self.others)).pairs:
+            settings, self.format = YoloSettings(self.root, self.images, self.others), "YOLO"
+            self.declared = {name: None for names in settings.names.values() for name in names.values()}
+            for file, drawing in yolo.drawings(settings, self.notes):
+                yield Found(drawing.image, settings.split(drawing.image), file, drawing)
 
     def images_without(self, listed: list[str]) -> list[str]:
-        return sorted(set(self.images).difference(listed))
+        return sorted(set(self.images.names).difference(listed))
 
     def _from_json(self) -> Iterator[Found]:
-        for file in self.documents if self.images else ():
+        for file in self.documents if self.images.names else ():
             try:
                 if parsed := self._parse(self.root / file):
                     yield from self._place(file, parsed)
             except json.JSONDecodeError as error:
                 self.notes.faults.append(f"{self.root / file} is no whole JSON file: {error}.")
-            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-                self.notes.faults.append(f"{self.root / file} cannot be read as shapes: {reason}.")
+            except MALFORMED as error:
+                self.notes.faults.append(f"{self.root / file} cannot be read as shapes: {cause(error)}.")
 
     def _parse(self, path: Path) -> Parsed | None:
         """None for JSON of another kind, and for a list of images that nobody has labelled."""
@@ -100,54 +90,20 @@ class ShapeFiles:
     def _place(self, file: str, parsed: Parsed) -> Iterator[Found]:
         formats = f"{self.root} has files of both {self.format} and {parsed.format}. {CHOOSE}"
         require(self.format in ("", parsed.format), formats)
-        self.format, self._sorts = parsed.format, parsed.format == "LabelMe"
-        self._classes |= dict.fromkeys(parsed.classes)
+        self.format, is_of_one = parsed.format, parsed.format == "LabelMe"
+        self.declared |= dict.fromkeys(parsed.classes)
         folder, stem = posixpath.dirname(file), posixpath.splitext(file)[0]
-        split = split_of(folder) or (None if self._sorts else split_in(posixpath.basename(stem))[0])
+        split = split_of(folder) or (None if is_of_one else split_in(posixpath.basename(stem))[0])
         # A renamed image still lies beside its file, which may name another.
-        namesakes, taken = self._by_stem.get(stem, []) if self._sorts else [], set()
+        namesakes, taken = self.images.by_stem.get(stem, []) if is_of_one else [], set()
         for drawing in parsed.drawings:
-            images = namesakes if len(namesakes) == 1 else self._find(drawing.image, folder, split)
+            images = namesakes if len(namesakes) == 1 else self.images.find(drawing.image, folder, split)
             if len(images) == 1 and images[0] not in taken:
                 taken.add(images[0])
                 yield Found(images[0], split or split_of(posixpath.dirname(images[0])), file, drawing)
             else:
-                found = f"may be {some(images, 3)}" if images else f"is nowhere under {self.root}"
+                found = f"may be {some(images, 3)}" if images else "is not there"
                 found = "it lists twice" if len(images) == 1 else found
                 self.notes.faults.append(
                     f"{self.root / file} names the image '{drawing.image}', which {found}."
                 )
-
-    def _find(self, written: str, folder: str, split: str | None) -> list[str]:
-        """By the longest end of its path. Of several, those of the file's split count, then the nearest."""
-        images = next((self._by_end[end] for end in _ends(written) if end in self._by_end), [])
-        if len(images) < 2:
-            return images
-        above = set(PurePosixPath(folder, "file").parents)
-        ranks = {
-            name: (split_of(posixpath.dirname(name)) == split, len(above & set(PurePosixPath(name).parents)))
-            for name in images
-        }
-        best = max(ranks.values())
-        return [name for name in images if ranks[name] == best]
-
-    @cached_property
-    def _by_end(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for name in self.images:
-            for end in _ends(name):
-                found[end].append(name)
-        return found
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for name in self.images:
-            found[posixpath.splitext(name)[0]].append(name)
-        return found
-
-
-def _ends(path: str) -> list[str]:
-    """The longest first."""
-    parts = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -15,6 +15,7 @@ from project.core.errors import import_extra
 from project.spec import BLANK
 
 BACKGROUND = "background"
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)  # JSON of another build
 Points = list[float]  # x, y, x, y, …
 Runs = str | list[int]
 
@@ -42,7 +43,7 @@ class Parsed(NamedTuple):
     """What one file says. It is read once, so `drawings` may be made as they are asked for."""
 
     format: str
-    classes: list[str]
+    classes: list[str]  # those that it declares
     drawings: Iterable[Drawing]
 
 
@@ -61,6 +62,10 @@ class Notes:
             self.skipped.append(f"{where} has a polygon of {count}, which is left out. It needs at least 3.")
             return False
         return True
+
+
+def cause(error: Exception) -> str:
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)
 
 
 def class_name(written: object) -> str:

@@ -40,8 +40,11 @@ class DenseSource(Source):
         return read_mask(_mask_path(index, row), index.path(row), self.masks_as_stored, colours)
 
     def class_names(self, index: Index) -> list[str] | None:
-        """Of the masks' values from 0, if the source itself knows them. `BLANK` then marks no class."""
+        """Of the masks' values from 0, if the source numbers them itself. `BLANK` then marks no class."""
         return None
+
+    def surveyed_rows(self, index: Index) -> list[int]:
+        return list(range(0, len(index), len(index) // self.surveyed + 1))
 
     def load_palette(self, index: Index, row: int) -> Mask | None:
         """The packed colour of each of a mask's values, if it has a palette."""

@@ -23,7 +23,7 @@ class Survey:
         self.palettes: dict[int, Mask] = {}
         self.nodata: set[int] = set()  # what a mask holds, and declares to be no value
         self.numbers: dict[int, Rows] = {}  # each value's class
-        for row in range(0, len(index), len(index) // source.surveyed + 1):
+        for row in source.surveyed_rows(index):
             try:
                 self._read(source, index, row, in_colour)
             except UnreadableError as error:

@@ -88,7 +88,7 @@ def test_colours_are_mapped_by_config():
 
 def test_a_value_beyond_the_classes_is_named():
     Path("root/classes.txt").write_text("a\nb\nc\nd\ne\n")
-    with pytest.raises(UserError, match=r"a\.png holds 5"):
+    with pytest.raises(UserError, match=r"a\.png has a mask that holds 5"):
         served(LABELS)
     assert np.array_equal(target(served(LABELS, ignore_index=5)) == BLANK, LABELS == 5)
     assert target(served(mask_values={str(value): value % 5 for value in range(6)})).max() == 4

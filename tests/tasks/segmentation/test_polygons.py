@@ -148,13 +148,57 @@ def test_yolo_takes_the_edges_and_has_the_smaller_on_top(names, encoding):
     assert (named(data, 1) == "background").all()
 
 
-def test_yolos_lists_name_the_splits():
-    yolo(names="names: [a, b]\ntrain: train.txt\nval: ./val.txt")
-    (
-        write("data/train.txt", "data/images/0.jpg\ndata/images/4.jpg"),
-        write("data/val.txt", "images/1.jpg\n2.jpg"),
-    )
-    assert read().index.rows("val").tolist() == [1, 2]
+def move(number, folder, stem=None):
+    for kind, suffix in (("images", "jpg"), ("labels", "txt")):
+        Path(f"data/{kind}/{folder}").mkdir(exist_ok=True)
+        Path(f"data/{kind}/{number}.{suffix}").rename(f"data/{kind}/{folder}/{stem or number}.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("entries", "trained", "judged"),
+    [
+        ("train: train.txt\nval: ./val.txt", "train/a train/b train/c", "train/d train/e"),
+        ("path: C:\\sets\ntrain: lists/train.txt\nval: [lists/val.txt]", "all/a all/b all/c", "all/d all/e"),
+        ("train: train.txt\nval: val.txt", "day/a day/b day/c", "night/a night/b"),
+        ("train: ../images/north/\nval: /home/me/images/south", "north/a north/b north/c", "south/a south/b"),
+        ("train: train/images\nval: valid/images", "train/a train/b train/c", "val/a val/b"),
+    ],
+)
+def test_yolos_lists_and_folders_name_the_splits(entries, trained, judged):
+    yolo(names=f"names: [a, b]\n{entries}")
+    for number, name in enumerate(f"{trained} {judged}".split()):
+        move(number, *name.split("/"))
+    for split, names in (("train", trained), ("val", judged)):
+        folder = "data/lists" if "lists" in entries else "data"
+        write(f"{folder}/{split}.txt", "\n".join(f"./images/{name}.jpg" for name in names.split()))
+    index = read().index
+    assert [index.name(row) for row in index.rows("val")] == [f"images/{name}.jpg" for name in judged.split()]
+
+
+def test_yolos_lists_are_said_to_lack_or_miss_images():
+    yolo(names="names: [a, b]\ntrain: train.txt\nval: val.txt")
+    write("data/train.txt", "0.jpg\n1.jpg\ngone.jpg")
+    out = fit("segmentation", "data").err
+    assert "1 of the images of 'train: train.txt' are not there" in out
+    assert "the images of 'val: val.txt' are not there" in out
+    assert "3 images are in no split" in out
+
+
+def test_each_yolo_file_has_the_nearest_list_of_names():
+    yolo([(0, LARGE)])
+    move(4, "val")
+    write("data/labels/val/classes.txt", "blue\nred")
+    data = read()
+    assert data.spec.classes == ["background", "red", "green", "blue"]
+    assert [named(data, row)[8, 8] for row in range(5)] == ["red"] * 4 + ["blue"]
+
+
+def test_one_split_of_a_yolo_export_has_its_names():
+    yolo()
+    Path("data/train").mkdir()
+    for folder in ("images", "labels"):
+        Path("data", folder).rename(f"data/train/{folder}")
+    assert read("data/train").spec.classes == ["background", "red", "green"]
 
 
 def test_labelme_has_the_later_on_top():
@@ -196,7 +240,58 @@ def test_a_box_among_outlines_is_not_taken_for_background():
 def test_classes_can_be_merged_or_ignored():
     coco()
     assert set(named(read(ignore_index=0)).ravel()) == {"ignored", "red", "green"}
-    assert set(named(read(mask_values={"0": "rest", "1": "it", "2": "it"})).ravel()) == {"rest", "it"}
+    assert set(named(read(mask_values={"red": "it", "green": "it"})).ravel()) == {"background", "it"}
+    with pytest.raises(UserError, match="has the keys 1, but the classes are background, red, green"):
+        read(mask_values={"1": "it"})
+    with pytest.raises(UserError, match="have names, not numbers"):
+        read(ignore_index=1)
+
+
+def test_merged_classes_mean_the_same_in_data_that_lacks_one():
+    labelme(("dog", None, LARGE), ("tree", None, SMALL))
+    data = SegmentationData(root="data", mask_values={"cat": "animal", "dog": "animal", "tree": None})
+    data.setup("validate")
+    data.serve_any_model()
+    assert (named(data) == boxes(("animal", 4, 4, 21, 17), ("ignored", 12, 12, 25, 21))).all()
+
+
+def test_a_run_goes_on_without_the_class_of_a_new_image():
+    labelme(("b", None, LARGE))
+    fit("segmentation", "data", "--trainer.max_epochs 1")
+    make.picture("data/new.jpg", size=(WIDTH, HEIGHT))
+    write("data/new.json", Path("data/0.json").read_text().replace('"b"', '"a"'))
+    assert "1 samples that are new to the run" in fit("segmentation", "data", "--trainer.max_epochs 2").err
+
+
+def test_a_rare_class_is_counted(monkeypatch):
+    monkeypatch.setattr(Polygons, "surveyed", 1)
+    labelme(("a", None, LARGE))
+    write("data/3.json", Path("data/3.json").read_text().replace('"a"', '"rare"'))
+    assert read(val_fraction=0).count_classes(np.arange(5))[2] == 17 * 13
+
+
+def test_a_polygon_may_lack_its_outer_list():
+    coco(shapes=[(3, LARGE)])
+    assert (named(read()) == boxes(("red", 4, 4, 20, 16))).all()
+
+
+def change_coco(key, **changes):
+    """Of the first image or annotation."""
+    coco()
+    content = json.loads(Path("data/notes.json").read_text())
+    content[key][0] |= changes
+    write("data/notes.json", content)
+
+
+def test_a_malformed_annotation_costs_only_its_image():
+    change_coco("annotations", segmentation={"size": [HEIGHT, WIDTH]})
+    assert len(read(skip_unreadable=True).index) == 4
+
+
+def only_a_namesake(file, written):
+    coco(file, "data/a", written=written)
+    Path("data/b").mkdir()
+    Path("data/a/0.jpg").rename("data/b/0.jpg")
 
 
 def cut_short():
@@ -227,7 +322,10 @@ FAULTS = {
     "0.json cannot be read as shapes: a class has no name": (1, lambda: labelme((None, None, LARGE))),
     "data.yaml cannot be read: a class has no name": (1, lambda: yolo(names="names:\n  0:\n  1: b")),
     "3.json is no whole JSON file": (1, cut_short),
-    "the image '0.jpg', which is nowhere": (1, lambda: (coco(), Path("data/0.jpg").unlink())),
+    "the image '0.jpg', which is not there": (1, lambda: (coco(), Path("data/0.jpg").unlink())),
+    "the image 'a/0.jpg', which is not there": (1, lambda: only_a_namesake("data/notes.json", "a/")),
+    "a/notes.json names the image '0.jpg'": (1, lambda: only_a_namesake("data/a/notes.json", "")),
+    "notes.json (0.jpg): another image has its id, 10": (1, lambda: change_coco("images", id=10)),
     "is in all.json and notes.json": (1, lambda: (coco(), coco("data/all.json"))),
 }
 
