@@ -45,6 +45,10 @@ class BoxData(DataModule):
         sizes, splits = [scene.size for scene in scenes], [scene.split for scene in scenes]
         return Index.of(root, names, splits=splits, classes=classes, boxes=boxes, size=sizes)
 
+    def probe(self, stage: str) -> None:
+        rows = self.index.rows("val")
+        require(not len(rows) or self.count_classes(rows).any(), "No validation image has a box. Add some.")
+
     def load(self, row: int, training: bool) -> Sample:
         cached = self.features.get(row) if self.features else None  # only `fit` has a cache
         extent = torch.tensor(self.size(row) * 2, dtype=torch.float32)

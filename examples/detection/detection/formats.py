@@ -30,22 +30,24 @@ def read_scenes(root: Path) -> list[Scene]:
         return read_coco(root, None)
     if (root / "Annotations").is_dir() and (root / "JPEGImages").is_dir():
         return read_voc(root)
-    # COCO's own folder also has files of captions and of keypoints.
-    files = sorted(root.glob("annotations/instances*.json")) or sorted(root.glob("*/*.json"))
-    files = files or sorted(root.glob("*.json"))
+    # COCO's own folder also has files of captions and of keypoints, and a run's has a summary.
+    files = sorted(root.glob("annotations/instances*.json")) or sorted(root.glob("*/[!.]*.json"))
+    files = [f for f in files if not f.with_name("config.yaml").exists()] or sorted(root.glob("[!.]*.json"))
     require(files, f"{root} holds neither VOC's folders Annotations and JPEGImages, nor COCO's JSON files.")
     return [scene for file in files for scene in read_coco(file, split_in(file.relative_to(root)))]
 
 
 def read_voc(root: Path) -> list[Scene]:
     splits: dict[str, str | None] = {}
-    for name in ("trainval", "train", "val", "test"):  # the later lists divide the first
-        if (listing := root / f"ImageSets/Main/{name}.txt").exists():
+    for listing in sorted(root.glob("ImageSets/Main/*.txt"), key=lambda file: split_in(file.name) or ""):
+        # `trainval` comes first, and the others divide it. A list such as `cat_train` is of one class.
+        if listing.stem.lower() == "trainval" or (listing.stem.isalpha() and split_in(listing.name)):
             for stem in filter(None, map(str.strip, listing.read_text("utf-8-sig", "replace").splitlines())):
                 require(not splits.get(stem), f"{listing}: {stem} is listed twice. Give it one split.")
-                splits[stem] = None if name == "trainval" else name
+                splits[stem] = split_in(listing.name)
     splits = splits or {file.stem: None for file in sorted(root.glob("Annotations/[!.]*.xml"))}
-    images = {file.stem: file for file in sorted(root.glob("JPEGImages/*"))}
+    require(splits, f"{root} has no XML files in Annotations itself, and no lists in ImageSets/Main.")
+    images = {file.stem: file for file in sorted(root.glob("JPEGImages/*")) if file.suffix != ".xml"}
     scenes = []
     for stem, split in splits.items():
         with reading(file := root / f"Annotations/{stem}.xml", "Pascal VOC's XML"):
@@ -80,7 +82,7 @@ def read_coco(file: Path, split: str | None) -> list[Scene]:
     return list(scenes.values())
 
 
-def split_in(path: Path) -> str | None:
+def split_in(path: Path | str) -> str | None:
     """As in `valid/_annotations.coco.json` or `annotations/instances_val2017.json`."""
     found = re.search(r"(?<![a-z])(train|val|test)(id|idation|ing)?(?![a-z])", str(path).lower())
     return found[1] if found else None

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import pytest
 import torch
@@ -150,7 +151,29 @@ def test_cocos_images_and_split_are_found(file, image, tmp_path):
     ],
 )
 def test_a_mistake_in_the_files_is_named(file, old, new, message, tmp_path):
-    write_voc(tmp_path, {"a": [("cat", 0, (1, 2, 9, 8))], "b": []}, train="a", val="b")
+    write_voc(tmp_path, {stem: [("cat", 0, (1, 2, 9, 8))] for stem in "ab"}, train="a", val="b")
     (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
     with pytest.raises(UserError, match=message):
         (data := BoxData(root=str(tmp_path))).setup("fit"), data.size(0)
+
+
+def test_vocs_lists_may_have_other_spellings_and_xml_is_no_image(tmp_path):
+    write_voc(tmp_path, {stem: [] for stem in "abc"}, Train="a", valid="b", Test="c", cat_val="abc")
+    (tmp_path / "JPEGImages/a.xml").touch()
+    index = BoxData().read(tmp_path)
+    names = [[index.name(row) for row in index.rows(split)] for split in ("train", "val", "test")]
+    assert names == [[f"JPEGImages/{stem}.png"] for stem in "abc"]
+
+
+def test_a_validation_split_without_boxes_is_refused(tmp_path):
+    write_voc(tmp_path, {"a": [("cat", 0, (1, 2, 9, 8))], "b": []}, train="a", val="b")
+    with pytest.raises(UserError, match="No validation image has a box"):
+        BoxData(root=tmp_path).setup("fit")
+
+
+def test_a_run_or_a_hidden_file_in_the_root_is_no_file_of_boxes(shapes, tmp_path):
+    shutil.copytree(shapes, root := tmp_path / "data")
+    (root / "run").mkdir()
+    for name in ("run/summary.json", "run/config.yaml", "._boxes.json"):
+        (root / name).write_text("{}")
+    assert len(BoxData().read(root)) == len(list(shapes.glob("*.png")))
