@@ -244,7 +244,7 @@ def question_numbers(where: object, columns: Mapping[str, Iterable[str]], delimi
     doubtful: dict[tuple[str, str], str] = {}  # the first such cell, by heading and mark
     decimal = set()  # each heading with the marks that its other cells have; "" for whole numbers
     for heading, cells in columns.items():
-        for cell in cells:
+        for cell in filter(str.strip, cells):
             mark = "," if "," in cell else "." if "." in cell else ""
             if mark and THOUSANDS.fullmatch(cell):
                 doubtful.setdefault((heading, mark), cell)

@@ -68,7 +68,7 @@ def test_a_path_finds_its_file_however_its_accents_are_stored():
     ("rows", "message"),
     [
         ("in/a.png,x\n\nin/gone.png,y", r"list\.csv, row 4: there is no file 'in/gone\.png'"),
-        ("in/a.png, ", "has no labels yet. Type each row's class under label"),
+        ("in/a.png, ", "has no labels yet. Type them under label"),
         ("in/a.png,x\nin/b.png,x\n./in/a.png,y", "rows 2 and 4: in/a.png has two labels, x and y"),
         ("in/a.png,x,y", "row 2: 3 cells under 2 headings"),
         ('in/a.png,"x\nin/b.png,y\nin/c.png,z', "row 2: .*quote"),

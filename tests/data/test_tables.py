@@ -128,15 +128,24 @@ def test_numbers_keep_their_headings():
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("b,", "row 3: the age is empty"),
-        ("b,nan", "row 3: the age is 'nan'"),
-        ("a,2", "a.jpg has two labels"),
+        ("b,,7", "row 3: the age is empty"),
+        ("b,nan,7", "row 3: the age is 'nan'"),
+        ("a,2,7", "a.jpg has two labels"),
     ],
 )
 def test_a_bad_number_is_named(row, message):
     touch("a.jpg", "b.jpg")
+    table = write("list.csv", "id,age,size", "a,1,7", row)
     with pytest.raises(UserError, match=message):
-        read(write("list.csv", "id,age", "a,1", row), label_kind="numbers")
+        read(table, label_kind="numbers", label_columns=["age", "size"])
+
+
+def test_a_row_without_any_number_is_left_out(caplog):
+    touch("a.jpg", "b.jpg")
+    table = write("list.csv", "id;age;size", "b;; ", "a;1.250;2.5")
+    index = read(table, label_kind="numbers", label_columns=["age", "size"])
+    assert (index.name(0), index.values.tolist()) == ("a.jpg", [[1.25, 2.5]])
+    assert "1 row has no label yet, and will be left out: 2." in caplog.text
 
 
 def inputs(table, **settings):

@@ -101,10 +101,15 @@ class Listing:
         errors = next((place for place in self.free if table.header[place] == "error"), -1)  # from `predict`
         missing, blank, has_files = [], [], False
         # Not for segments: a gap between them would be learned as the background.
-        may_be_blank = self.labels and not (self.has_values or self.has_tags or self.more)
+        has_marks = self.has_tags or (self.has_values and self.settings.label_kind != "numbers")
+        may_be_blank = self.labels and not (has_marks or self.more)
         places = [self.paths, errors, self.split, self.group, *self.labels, *self.more, *ids]
         for number, (written, error, *cells) in table.select(places):
-            if may_be_blank and not error and not plain_label(cells[2]).strip():
+            if (
+                may_be_blank
+                and not error
+                and not plain_label("".join(cells[2 : 2 + len(self.labels)])).strip()
+            ):
                 blank.append(number)
                 continue
             names = self.files.find(written, SPLIT_NAMES.get(cells[0].strip().lower()))
@@ -124,8 +129,7 @@ class Listing:
         for reason in missing:
             self.settings.report_missing(reason)
         if blank:
-            heading = self.headings[0]
-            require(has_files, f"{table.path} has no labels yet. Type each row's class under {heading}.")
+            require(has_files, f"{table.path} has no labels yet. Type them under {some(self.headings)}.")
             rows = "1 row has" if len(blank) == 1 else f"{len(blank):,} rows have"
             log.warning(f"{table.path}: {rows} no label yet, and will be left out: {some(blank)}.")
 
