@@ -171,6 +171,17 @@ def test_the_first_accent_brings_a_byte_order_mark(rounds):
     assert Path("labels.csv").read_bytes() == wanted.encode()
 
 
+def test_a_new_table_has_the_headings_that_fit_will_ask_for():
+    settings = {"path_column": "photo", "label_columns": ["width", "height"]}
+    ask_for(make.picture("a.png"), **settings)
+    table = Path("labels.csv")
+    assert table.read_text() == "photo,width,height,guess,confidence\na.png,,,,\n"
+    table.write_text(table.read_text().replace("a.png,,", "a.png,,7"))
+    assert ask_for(make.picture("b.png"), **settings) == [(2, "a.png", "7"), (3, "b.png", "")]
+    with pytest.raises(UserError, match="in place of numbers"):
+        ask_for("a.png", table="new.csv", label_columns=["2"])
+
+
 def test_rows_that_would_cost_the_old_ones_their_files_are_refused():
     old, new = make.picture("work/pics/a.png"), make.picture("far/b.png")
     (table := Path("work/labels.csv")).write_text(typed := "path,label\nphotos/a.png,red\n")

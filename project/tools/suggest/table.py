@@ -21,7 +21,6 @@ from project.data.sources.source import TableSettings
 from project.data.table import HEADER_WITHIN, Table, open_table
 
 log = logging.getLogger(__name__)
-HEADER = ["path", "label", "guess", "confidence"]
 POOL, SHORT_POOL = 500, 100  # images; under the second, familiarity falls back on the training images
 MARKS = {  # of the byte order, which is written only once. The longer ones come first
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -44,23 +43,23 @@ class Worklist:
     def __init__(self, path: Path, settings: TableSettings) -> None:
         self.path, self.settings = path, settings
         self.is_new = not (path.exists() and path.stat().st_size)
-        self.table = Table(path, HEADER, [].__iter__, "\t" if path.suffix.lower() == ".tsv" else ",")
-        if not self.is_new:
-            self.table = open_table(path)
-        own = {"path": settings.path_column, "label": next(iter(settings.label_columns or ()), None)}
-        self.places = {name: self._place(name, own.get(name)) for name in (*HEADER, "split")}
+        headings = [settings.path_column or "path", *(settings.label_columns or ["label"])]
+        self.table = new_table(path, headings) if self.is_new else open_table(path)
+        self.places = {name: self.table.place(name) for name in ("guess", "confidence", "split")}
+        self.places["path"] = self._place("path", settings.path_column)
+        labels = [self._place("label", heading) for heading in settings.label_columns or [""]]
         require(
-            min(self.places["path"], self.places["label"]) >= 0,
-            f"{path} is there already, and lacks the column path or label. It has "
+            min(self.places["path"], *labels) >= 0,
+            f"{path} is there already, and lacks the column {' or '.join(headings)}. It has "
             f"{some(self.table.header, 8)}. Put the headings back, or name another --output.",
         )
         self.files = FileFinder(path, IMAGES, settings.file_root)
         self.files.learn(self.table.examples(self.places["path"]))
         self.entries, self.lost = list[Entry](), list[int]()
         self._written: list[tuple[str, str | None]] = []  # each entry's cell and split
-        places = [self.places[name] for name in ("path", "label", "split")]
-        for number, (written, label, declared) in self.table.select(places):
-            split = SPLIT_NAMES.get(declared.strip().lower())
+        places = [self.places["path"], self.places["split"], *labels]
+        for number, (written, declared, *cells) in self.table.select(places):
+            split, label = SPLIT_NAMES.get(declared.strip().lower()), " ".join(cells)
             if file := self._find(written, split):
                 self.entries.append(Entry(number, file, plain_label(label).strip(), split in (None, "train")))
                 self._written.append((written, split))
@@ -82,7 +81,7 @@ class Worklist:
         added = io.StringIO()
         added.write("" if not text or text.endswith(("\n", "\r")) else newline)
         csv.writer(added, delimiter=delimiter, lineterminator=newline).writerows(
-            [HEADER, *lines] if self.is_new else lines
+            [self.table.header, *lines] if self.is_new else lines
         )
         whole = text + added.getvalue()
         require(
@@ -104,7 +103,7 @@ class Worklist:
                 file.write(content)
 
     def _place(self, name: str, heading: str | None) -> int:
-        place = self.table.find(heading) if heading and not self.is_new else -1
+        place = self.table.find(heading) if heading else -1
         return place if place >= 0 else self.table.place(name)
 
     def _find(self, written: str, split: str | None = None, files: FileFinder | None = None) -> Path | None:
@@ -141,6 +140,17 @@ class Worklist:
             tails = [gone[0] + tail for tail in tails] if gone else tails
         short = (tail for tail in tails if tail == tail.strip() and self._find(tail) == file)
         return next(short, file.as_posix())
+
+
+def new_table(path: Path, headings: Sequence[str]) -> Table:
+    """With the columns that `fit` will ask for, given the same settings."""
+    require(
+        not any(heading.isdecimal() for heading in headings),
+        f"The new table {path} needs headings. Give them in data.path_column and data.label_columns, "
+        "in place of numbers.",
+    )
+    delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
+    return Table(path, [*dict.fromkeys([*headings, "guess", "confidence"])], [].__iter__, delimiter)
 
 
 def update_pool(table: Path, entries: Sequence[Entry], files: Sequence[Path]) -> None:
