@@ -154,6 +154,8 @@ def test_the_server_refuses_bad_requests_and_goes_on(bundle):
             ):
                 assert ask(body)[0] == 413
             assert ask(b"", **{"Content-Length": str(10**12)})[0] == 413
+            for path, status in (("/predict?top_k=two", 422), ("/", 404), ("/health", 405)):
+                assert ask(bytes(20_000_000), path)[0] == status
             assert ask(None, "/health") == (200, {"status": "ok"})
             expected = Model(bundle / "model.onnx")("photo.png", unknown=True)
             assert ask(photo, "/predict?unknown=true") == (200, expected)

@@ -8,8 +8,10 @@ from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from PIL import Image
+from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from project.tools.bundle.model import Model
@@ -55,6 +57,14 @@ def create_app(
             return JSONResponse(row)
         mask.save(png := io.BytesIO(), "PNG")
         return Response(png.getvalue(), media_type="image/png")
+
+    @app.exception_handler(RequestValidationError)
+    async def wrong_type(_: Request, error: RequestValidationError) -> Response:
+        return EarlyRefusal(422, " ".join(f"{one['loc'][-1]}: {one['msg']}." for one in error.errors()))
+
+    @app.exception_handler(HTTPException)
+    async def wrong_address(_: Request, error: HTTPException) -> Response:
+        return EarlyRefusal(error.status_code, f"{error.detail}. Use POST /predict or GET /health.")
 
     @app.get("/health")
     async def health() -> Response:

@@ -145,13 +145,14 @@ def _trained_on(index: Index, records: list[Record], roots: list[str]) -> Rows:
     if not len(rows := index.rows("val")):
         return rows
     val, splits = index.take(rows), recorded_splits(index, records)[rows]
+    paths = [val.path(row) for row in range(len(val))]
+    spellings = [[Path(os.path.abspath(path)) for path in paths], [path.resolve() for path in paths]]
     # The first root comes last, so that a file which is in both counts as trained on.
-    for origin, resolve in product(reversed(range(len(roots))), (os.path.abspath, os.path.realpath)):
+    for origin, files in product(reversed(range(len(roots))), spellings):
         home = roots[origin] if os.path.isdir(roots[origin]) else os.path.dirname(roots[origin])
-        files = [Path(resolve(val.path(row))) for row in range(len(val))]
         near = [os.path.relpath(file, home) if file.drive == Path(home).drive else file for file in files]
-        for paths in (files, near):
-            names = np.array([os.fsencode(Path(path).as_posix()) for path in paths], np.bytes_)
+        for spelled in (files, near):
+            names = np.array([os.fsencode(Path(path).as_posix()) for path in spelled], np.bytes_)
             as_then = replace(val, names=names, origins=np.full_like(val.origins, origin))
             known = recorded_splits(as_then, records)
             splits = np.where(known == UNASSIGNED, splits, known)
