@@ -172,7 +172,10 @@ class VideoClassifier(Task):
 
     def predict_timelines(self, clip_seconds: float | None = None, min_seconds: float = 0.0) -> None:
         """From now on predict segments of at least `min_seconds`. A model of whole clips is slid along."""
-        require(self.data_spec.label_kind != "numbers", "Numbers make no segments. Leave out timeline.")
+        require(
+            self.data_spec.label_kind != "numbers",
+            "Numbers make no segments. Leave out timeline, clip_seconds and min_seconds.",
+        )
         require_range("clip_seconds", clip_seconds, 0.001, 86400)
         require_range("min_seconds", min_seconds, 0, 86400)
         self.min_seconds = min_seconds
