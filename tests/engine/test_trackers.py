@@ -47,9 +47,11 @@ def test_mlflow_has_one_run_with_the_config(stopped_and_extended):
 def test_wandb_has_one_run_with_the_config(stopped_and_extended):
     pytest.importorskip("wandb")
     own = stopped_and_extended("WandbLogger --trainer.logger.offline true")
-    files = sorted(Path("wandb").glob("offline-run-*/*.wandb"))
-    assert [file.stem == f"run-{own}" for file in files] == [True, True, False]
-    assert b"model.dropout" in files[0].read_bytes()
+    files = list(Path("wandb").glob("offline-run-*/*.wandb"))
+    # Folders are named by the second and a random id, so only those of one run sort by time.
+    own_files = sorted(file for file in files if file.stem == f"run-{own}")
+    assert (len(own_files), len(files)) == (2, 3)
+    assert b"model.dropout" in own_files[0].read_bytes()
     sys.modules["wandb"].teardown()
 
 
