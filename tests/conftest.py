@@ -31,9 +31,8 @@ def isolated(tmp_path_factory):
     os.environ["DISABLE_MPS"] = "1"  # for Lightning, also in the processes that tests start
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
-        os.environ["OMP_NUM_THREADS"] = (
-            "1"  # sums round by the number of threads, so a child must use as many
-        )
+        # Sums round by the number of threads, so a child must use as many.
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -104,12 +104,9 @@ class Listing:
         has_marks = self.has_tags or (self.has_values and self.settings.label_kind != "numbers")
         may_be_blank = self.labels and not (has_marks or self.more)
         places = [self.paths, errors, self.split, self.group, *self.labels, *self.more, *ids]
+        labels = slice(2, 2 + len(self.labels))  # among the cells
         for number, (written, error, *cells) in table.select(places):
-            if (
-                may_be_blank
-                and not error
-                and not plain_label("".join(cells[2 : 2 + len(self.labels)])).strip()
-            ):
+            if may_be_blank and not error and not plain_label("".join(cells[labels])).strip():
                 blank.append(number)
                 continue
             names = self.files.find(written, SPLIT_NAMES.get(cells[0].strip().lower()))

@@ -156,8 +156,8 @@ class SegmentationData(DataModule):
             survey_pixels(
                 lambda row: open_image(self.index.path(row), None, self.white_level), self.stage_rows(stage)
             )
-        if stage == "fit" and (names := self.source.class_names(self.index)):
-            require_known(self.mask_values or {}, names)
+        if stage == "fit" and self.mask_values and (names := self.source.class_names(self.index)):
+            require_known(self.mask_values, names)
         self._find_classes()
 
     def _find_classes(self) -> None:

@@ -37,10 +37,8 @@ def survey_classes(
 ) -> Survey:
     """Without `takes_declared`, legends and nodata tags count for nothing."""
     if (names := source.class_names(index)) is not None:
-        classes, survey = (
-            _by_name(names, mapping or {}, ignored),
-            Survey(source, index, False, note_unreadable),
-        )
+        classes = _by_name(names, mapping or {}, ignored)
+        survey = Survey(source, index, False, note_unreadable)
         survey.classify(classes, index, note_unreadable)
         return survey
     tables = list(dict.fromkeys(path for root in index.roots for path in legend_files(root)))

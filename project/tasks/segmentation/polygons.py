@@ -86,9 +86,8 @@ class Polygons(DenseSource):
         entries = Store(self.cache_dir / "shapes", np.uint8).fill(
             key, lambda _: [np.frombuffer(text, np.uint8)]
         )
-        packed = Packed(
-            entries, np.array(ends), [*files.declared], {k: np.array(v) for k, v in places.items()}
-        )
+        by_class = {name: np.array(own) for name, own in places.items()}
+        packed = Packed(entries, np.array(ends), [*files.declared], by_class)
         columns = {"packed": [packed] * len(splits), "place": np.arange(len(splits))}
         index = Index.of(root, list(splits), splits=list(splits.values()), **columns)  # type: ignore[arg-type]
         return index.take(np.array(sorted(range(len(index)), key=lambda row: natural_order(index.name(row)))))
@@ -162,8 +161,9 @@ def _rows_by_class(index: Index) -> Iterator[tuple[str, Rows]]:
         row_at = np.full(len(packed.ends), -1)
         row_at[index.columns["place"][own]] = own
         for name, places in packed.places.items():
-            if len(rows := row_at[places][row_at[places] >= 0]):
-                yield name, rows
+            rows = row_at[places]
+            if len(kept := rows[rows >= 0]):
+                yield name, kept
 
 
 def _class_of(name: str) -> str:

@@ -11,6 +11,7 @@ import yaml
 from project.core.errors import UserError, require, some
 from project.core.files import read_text
 from project.data.folders import SPLIT_NAMES, suffix_of
+from project.data.index import SPLITS
 from project.tasks.segmentation.image_paths import ImagePaths, ends
 from project.tasks.segmentation.pairs import split_of
 from project.tasks.segmentation.shapes import class_name
@@ -53,7 +54,7 @@ class YoloSettings:
     def split(self, image: str) -> str | None:
         """The lists beat a folder's name, unless they contradict each other."""
         named, listed = split_of(posixpath.dirname(image)), self._listed.get(image)
-        return named if not listed or named in listed else min(listed, key=("train", "val", "test").index)
+        return named if not listed or named in listed else min(listed, key=SPLITS.index)
 
     def warn_of_unlisted(self, images: Sequence[str]) -> None:
         unlisted = [own for own in images if own not in self._listed and self.split(own) in (None, "train")]
